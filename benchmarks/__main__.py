@@ -54,7 +54,7 @@ def main(
     for override in ("OPENBLAS_CORETYPE", "OPENBLAS_L2_SIZE"):  # These would hold OpenBLAS to an older kernel.
         os.environ.pop(override, None)
     logging.disable(logging.WARNING)
-    importlib.import_module("tfcompile_py.frontend.tensorflow_import")  # Quietly, before Keras does it.
+    importlib.import_module("tfcompile_py.frontends.tensorflow.tensorflow_import")  # Quietly, before Keras does it.
 
     from benchmarks import report
     from benchmarks.models import RECIPES

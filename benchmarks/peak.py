@@ -8,7 +8,7 @@ import llvmlite.binding as llvm
 import numpy as np
 from llvmlite import ir
 
-from tfcompile_py.builder import POINTER, Builder, Pointer
+from tfcompile_py.llvm.builder import POINTER, Builder, Pointer
 from tfcompile_py.target import Target, resolve_targets
 
 STEPS = 2_000_000

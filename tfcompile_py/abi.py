@@ -29,7 +29,7 @@ For `dlsym` and other languages, each routine is also exported under its `symbol
 from dataclasses import dataclass
 from enum import IntEnum
 
-from tfcompile_py.signature import Signature
+from tfcompile_py.ir.signature import Signature
 
 
 class Status(IntEnum):

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from tfcompile_py.limits import Limits
-    from tfcompile_py.model import Model
+    from tfcompile_py.runtime.model import Model
     from tfcompile_py.verification import Report
 
 _Path = str | os.PathLike[str]
@@ -87,9 +87,9 @@ def load(path: _Path, *, backend: str | None = None) -> "Model":
 
     `backend` is "native", "numpy" if the program was kept, or "auto". The default is native, if there is an object.
     """
-    from tfcompile_py import backends
     from tfcompile_py.artifacts.artifact import Artifact
-    from tfcompile_py.model import Model
+    from tfcompile_py.runtime import backends
+    from tfcompile_py.runtime.model import Model
 
     return Model(backends.start_saved(Artifact.from_path(Path(path)), backend))
 

@@ -3,7 +3,6 @@
 from dataclasses import dataclass, fields
 
 from tfcompile_py.errors import ConfigError, LimitError
-from tfcompile_py.ir.program import Block, Program
 
 _GIB = 1 << 30
 
@@ -33,24 +32,3 @@ class Limits:
                 f"{subject} would take {amount:,} {unit}, over the limit of {allowed:,}. "
                 f"If that is intended, raise it with --max_{limit}, or limits=Limits({limit}=...) in Python."
             )
-
-    def check_program(self, program: Program) -> None:
-        weight_bytes = op_count = 0
-        for index, argument in enumerate(program.body.arguments):
-            self.check("tensor_bytes", argument.type.nbytes, f"argument {index}, {argument.type},")
-        pending: list[tuple[Block, int]] = [(program.body, 0)]
-        while pending:
-            block, depth = pending.pop()
-            op_count += len(block.ops)
-            for op in block.ops:
-                place = f"node '{op.location}'" if op.location else f"a '{op.name}' op"
-                for result in op.results:
-                    self.check("tensor_bytes", result.type.nbytes, f"the {result.type} result of {place}")
-                if op.name == "constant" and any(op.attributes["value"].strides):
-                    weight_bytes += op.result.type.nbytes
-                # The scalar body of a reduction or a sort is not nesting that the user wrote.
-                inner_depth = depth + (op.name in ("while", "case", "if"))
-                self.check("depth", inner_depth, place)
-                pending.extend((region, inner_depth) for region in op.regions)
-        self.check("weight_bytes", weight_bytes, "the weights")
-        self.check("nodes", op_count, "the program")

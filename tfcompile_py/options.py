@@ -7,14 +7,14 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from tfcompile_py import cache
 from tfcompile_py.artifacts import c_names
 from tfcompile_py.errors import ConfigError
-from tfcompile_py.frontend import files
+from tfcompile_py.frontends import files
 from tfcompile_py.limits import Limits
 
 Shape = tuple[int, ...]  # -1 marks an open first dimension.
 MAX_THREADS = 256
+CACHE_VARIABLE = "TFCOMPILE_PY_CACHE"
 # The fields that `create` passes on unread.
 _KINDS: dict[str, tuple[Any, str]] = {
     "checkpoint": (Path | None, "a path"),
@@ -24,6 +24,15 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "target_cpu": (str | None, "a string such as 'x86-64,x86-64-v3'"),
     "target_features": (str | None, "a string such as '+avx2,-fma'"),
 }
+
+
+def _default_cache() -> Path | None:
+    """None if the cache is turned off."""
+    chosen = os.environ.get(CACHE_VARIABLE)
+    if chosen:
+        return None if chosen.lower() == "off" else Path(chosen)
+    home = Path(os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache"))
+    return home / "tfcompile-py" if home.is_absolute() else None
 
 
 @dataclass(frozen=True)
@@ -52,7 +61,7 @@ class Options:
     name: str = "model"  # The stem of the files.
     entry_point: str | None = None
     dump_dir: Path | None = None
-    cache_dir: Path | None = field(default_factory=cache.default_directory)
+    cache_dir: Path | None = field(default_factory=_default_cache)
 
     def __post_init__(self) -> None:
         for name, (kind, description) in _KINDS.items():

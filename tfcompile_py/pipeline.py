@@ -12,21 +12,22 @@ from tfcompile_py.abi import Layout
 from tfcompile_py.artifacts.artifact import Artifact, Cpu
 from tfcompile_py.artifacts.writing import dumper
 from tfcompile_py.errors import ConfigError, GraphError, LimitError
+from tfcompile_py.host.progress import stage
 from tfcompile_py.ir.program import Program
 from tfcompile_py.options import Options
-from tfcompile_py.progress import stage
 
 if TYPE_CHECKING:
     from tfcompile_py.codegen import Check
-    from tfcompile_py.loader.engine import Engine
-    from tfcompile_py.model import Model
-    from tfcompile_py.variants import Variant
+    from tfcompile_py.runtime.engine import Engine
+    from tfcompile_py.runtime.model import Model
+    from tfcompile_py.variants.lowering import Variant
 
 
 def lower(options: Options) -> list[Variant]:
     """Read the model, and turn what the options select into programs."""
-    from tfcompile_py import frontend, stablehlo_input
-    from tfcompile_py.variants import model_variants, module_variants
+    from tfcompile_py.frontends import tensorflow as frontend
+    from tfcompile_py.frontends.stablehlo import modules as stablehlo_input
+    from tfcompile_py.variants.lowering import model_variants, module_variants
 
     if stablehlo_input.is_module(options.graph):
         _refuse_selection(options)
@@ -92,8 +93,8 @@ def _build(options: Options, variants: Sequence[Variant] | None) -> Artifact:
 
 def make_model(options: Options, backend: str, variants: Sequence[Variant] | None = None) -> Model:
     """What `compile` returns."""
-    from tfcompile_py import backends
-    from tfcompile_py.model import Model
+    from tfcompile_py.runtime import backends
+    from tfcompile_py.runtime.model import Model
 
     backends.check_name(backend, "native", "numpy", "jax", "auto")
     if backend == "native":
@@ -106,7 +107,7 @@ def make_model(options: Options, backend: str, variants: Sequence[Variant] | Non
 
 
 def _native_or_numpy(options: Options, variants: Sequence[Variant] | None) -> Engine:
-    from tfcompile_py import backends
+    from tfcompile_py.runtime import backends
 
     try:
         artifact = build(options, variants)
@@ -136,7 +137,7 @@ def _source_name(options: Options) -> str:
 
 
 def _optimize(variant: Variant, options: Options) -> list[Program]:
-    from tfcompile_py import passes
+    from tfcompile_py import claims
     from tfcompile_py.ir.printer import print_module
 
     optimized = []
@@ -144,7 +145,7 @@ def _optimize(variant: Variant, options: Options) -> list[Program]:
         dump = dumper(options.dump_dir, variant.routine.symbol + (f"_batch{size}" if size else ""))
         if dump:
             dump("program.mlir", print_module(program))
-        optimized.append(passes.optimize(program, winograd=options.winograd))
+        optimized.append(claims.optimize(program, winograd=options.winograd))
         if dump:
             dump("optimized.mlir", print_module(optimized[-1]))
     return optimized
@@ -152,7 +153,7 @@ def _optimize(variant: Variant, options: Options) -> list[Program]:
 
 def _record_checks(variants: Sequence[Variant]) -> list[Check]:
     from tfcompile_py.codegen import Check
-    from tfcompile_py.verification import record_check
+    from tfcompile_py.interpreter.recording import record_check
 
     recordings = (record_check(variant.programs[0]) for variant in variants)
     return [Check(index, each.feeds, each.fetches, each.tolerances) for index, each in enumerate(recordings)]

@@ -12,12 +12,12 @@ import pytest
 from jax import lax
 
 from tests.support.objects import Built, assert_close, assert_matches_interpreter, lower, source
-from tfcompile_py import interpreter, passes
+from tfcompile_py import claims, interpreter
 from tfcompile_py.codegen import Check
 from tfcompile_py.ir.printer import print_module
+from tfcompile_py.ir.signature import Variable
 from tfcompile_py.schedule import chains, make_schedule
 from tfcompile_py.schedule.steps import Branch, Kernel
-from tfcompile_py.signature import Variable
 
 STACK_BYTES = 16 << 10  # As docs/generated-code.md states.
 RANDOM = np.random.default_rng(2)
@@ -89,7 +89,7 @@ def test_the_stack_stays_small():
     image = normal(1, 24, 24, 3)
     program = lower(model, image)
     check = Check(0, [image], interpreter.run(program, [image]), [(1e-3, 1e-3)] * 3)
-    built = Built(source(passes.optimize(program)), checks=[check])
+    built = Built(source(claims.optimize(program)), checks=[check])
     memory = np.zeros(built.layout.selftest_bytes, np.uint8)
     idle, _ = stack_reached(ctypes.CDLL(None).strlen, memory)
     used, status = stack_reached(built.function("selftest"), memory)

@@ -18,8 +18,8 @@ from tfcompile_py.abi import Status
 from tfcompile_py.codegen import Check
 from tfcompile_py.codegen.batches import choose_sizes
 from tfcompile_py.errors import ConfigError, LimitError
+from tfcompile_py.ir.signature import Variable
 from tfcompile_py.kernels import Phase, Plan
-from tfcompile_py.signature import Variable
 
 RANDOM = np.random.default_rng(1)
 WEIGHTS = RANDOM.standard_normal((5, 20000)).astype(np.float32)

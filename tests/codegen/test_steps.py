@@ -8,9 +8,9 @@ from jax import lax
 
 from tests.support.objects import Built, assert_close, assert_matches_interpreter, lower, source
 from tfcompile_py.ir.reader import read_module
+from tfcompile_py.ir.signature import Variable
 from tfcompile_py.schedule import make_schedule
 from tfcompile_py.schedule.steps import Copy, Loop
-from tfcompile_py.signature import Variable
 
 RANDOM = np.random.default_rng(0)
 TABLE = RANDOM.standard_normal((300, 7)).astype(np.float32)

@@ -10,11 +10,12 @@ import pytest
 from jax import lax
 
 from tests.support.mlir_text import module
-from tfcompile_py import interpreter, jax_backend
+from tfcompile_py import interpreter
+from tfcompile_py.interpreter import measures
 from tfcompile_py.ir import storage
 from tfcompile_py.ir.printer import print_module
 from tfcompile_py.ir.reader import read_module
-from tfcompile_py.verification import measures
+from tfcompile_py.runtime import jax_backend
 
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float64": 1e-10, "complex128": 1e-10}
 SPECIAL = np.array([0.0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -2.5, 3, 7.25, -30.5, np.inf, -np.inf, np.nan])

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import tfcompile_py
-from tfcompile_py.frontend.tensorflow_import import tf
+from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
 X = np.array([[3, -1, 2], [-4, 5, 2], [1, 1, -6], [-2, 8, 1]], np.float32)
 

@@ -11,8 +11,8 @@ from tfcompile_py.ir.dtypes import BY_NAME
 from tfcompile_py.ir.mlir import parse_module, to_bytecode
 from tfcompile_py.ir.printer import print_module
 from tfcompile_py.ir.reader import read_module
+from tfcompile_py.ir.signature import Port, Signature, Variable
 from tfcompile_py.ir.writer import Writer
-from tfcompile_py.signature import Port, Signature, Variable
 
 X = np.arange(6, dtype=np.float32).reshape(2, 3)
 CUBE = np.arange(24, dtype=np.float32).reshape(2, 3, 4)

@@ -7,10 +7,10 @@ from scipy import special
 from tests.support.general_plans import garbage, run_plan
 from tests.support.optimized import CPUS, check, noise, outline
 from tfcompile_py.ir import TensorType, Value
+from tfcompile_py.ir.view import View
 from tfcompile_py.kernels.draft import F32, Kernel
 from tfcompile_py.kernels.formula import Formula, Step
 from tfcompile_py.kernels.rowwise import Rowwise
-from tfcompile_py.kernels.view import View
 from tfcompile_py.target import resolve_targets
 
 # The function, and how many units in the last place it may be off.

@@ -5,7 +5,7 @@ from jax import lax
 
 from tests.support.objects import lower
 from tests.support.optimized import check, conv, noise, outline, pool
-from tfcompile_py import passes
+from tfcompile_py import claims
 from tfcompile_py.ir import Block, Program, TensorType, Value
 from tfcompile_py.ir.printer import print_module
 from tfcompile_py.ir.writer import Writer
@@ -90,13 +90,13 @@ def test_loops_lose_fixed_and_unread_state():
 
 def test_huge_broadcast_constants_are_never_written_out():
     program = lower(lambda x: x + (jnp.ones((1 << 20, 1 << 20), np.float32) * 2)[5, :3], noise(3))
-    assert outline(passes.optimize(program).body) == ["add"]
+    assert outline(claims.optimize(program).body) == ["add"]
 
 
 def test_the_original_program_is_left_alone():
     program = lower(lambda x: jax.nn.softmax(x @ noise(4, 8) * 2), noise(3, 4))
     before = print_module(program)
-    passes.optimize(program)
+    claims.optimize(program)
     assert print_module(program) == before
 
 
@@ -106,4 +106,4 @@ def test_a_very_long_chain_needs_no_deep_recursion():
     for _ in range(5000):
         value = writer.op("tanh", value)
     program = Program(Block([argument], writer.ops, [value]), lower(jnp.tanh, noise(4, 64)).signature)
-    assert set(outline(passes.optimize(program).body)) == {"tanh 4x64"}
+    assert set(outline(claims.optimize(program).body)) == {"tanh 4x64"}

@@ -45,7 +45,7 @@ def run(*command, cwd=None, **variables):
 
 def write_model(folder, name, build, config):
     """Write the graph that `build(tf)` makes beside its Config, and return the Config's path."""
-    from tfcompile_py.frontend.tensorflow_import import tf
+    from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
     with tf.Graph().as_default() as graph:
         build(tf)

@@ -6,11 +6,11 @@ import mmap
 import numpy as np
 from llvmlite import ir
 
-from tfcompile_py.builder import ADDRESS, POINTER, Builder, Pointer
-from tfcompile_py.codegen.machine import Unit, Weights, emit_object
 from tfcompile_py.ir import TensorType
 from tfcompile_py.kernels.plan import Frame
-from tfcompile_py.loader.jit import Library
+from tfcompile_py.llvm.builder import ADDRESS, POINTER, Builder, Pointer
+from tfcompile_py.llvm.machine import Unit, Weights, emit_object
+from tfcompile_py.runtime.jit import Library
 
 _libc = ctypes.CDLL(None)
 

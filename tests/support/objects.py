@@ -12,8 +12,8 @@ from tfcompile_py.abi import Routine
 from tfcompile_py.codegen import Source, build_object
 from tfcompile_py.ir import Block, Op, Program, Value
 from tfcompile_py.ir.reader import read_module
-from tfcompile_py.loader.jit import Library
-from tfcompile_py.signature import Signature
+from tfcompile_py.ir.signature import Signature
+from tfcompile_py.runtime.jit import Library
 from tfcompile_py.target import resolve_targets
 
 _ADDRESS = ctypes.c_void_p

@@ -5,7 +5,7 @@ from jax import lax
 
 from tests.support.general_plans import garbage, run_plan
 from tests.support.objects import Built, lower, source
-from tfcompile_py import interpreter, passes
+from tfcompile_py import claims, interpreter
 from tfcompile_py.kernels import plan_claimed
 from tfcompile_py.target import resolve_targets
 
@@ -47,7 +47,7 @@ def check(function, *feeds, cpu=None, tolerance=1e-5, **options):
     feeds = [noise(*feed) if isinstance(feed, tuple) else feed for feed in feeds]
     program = lower(function, *feeds)
     expected = interpreter.run(program, feeds, wide=True)
-    optimized = passes.optimize(program, **options)
+    optimized = claims.optimize(program, **options)
     (target,) = resolve_targets(cpu=cpu)
     seen = set()
 

@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 import tfcompile_py
-from tfcompile_py.frontend.tensorflow_import import tf
+from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
 v1 = tf.compat.v1
 

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 
 from google.protobuf import text_format
 
-from tfcompile_py.frontend.tensorflow_import import tf
+from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
 v1 = tf.compat.v1
 

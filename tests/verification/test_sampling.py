@@ -4,7 +4,8 @@ import pytest
 from jax import lax
 
 from tests.support.objects import lower
-from tfcompile_py import InputError, interpreter, sampling
+from tfcompile_py import InputError, interpreter
+from tfcompile_py.interpreter import sampling
 
 TABLE = np.arange(50, dtype=np.float32)
 IDS, FLOATS = np.zeros(400, np.int32), np.zeros((4, 4), np.float32)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import tfcompile_py
-from tfcompile_py.frontend.tensorflow_import import tf
+from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 from tfcompile_py.interpreter.rules import RULES, Rule
+from tfcompile_py.ir.view import Run
 from tfcompile_py.kernels import formula, matmul
-from tfcompile_py.kernels.view import Run
 
 FIRST, SECOND = (np.random.default_rng(0).standard_normal(shape, np.float32) / 4 for shape in [(20, 24), (24, 24)])
 X = np.random.default_rng(1).standard_normal((5, 20), np.float32)

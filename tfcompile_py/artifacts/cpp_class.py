@@ -9,7 +9,7 @@ from tfcompile_py.artifacts import c_names
 from tfcompile_py.artifacts.artifact import Artifact
 from tfcompile_py.artifacts.header import template
 from tfcompile_py.errors import ConfigError
-from tfcompile_py.signature import Port, Variable
+from tfcompile_py.ir.signature import Port, Variable
 
 _KEYWORDS = """
     alignas alignof and and_eq asm auto bitand bitor bool break case catch char char8_t char16_t char32_t class

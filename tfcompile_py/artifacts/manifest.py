@@ -14,7 +14,7 @@ import numpy as np
 from tfcompile_py import __version__
 from tfcompile_py.abi import Layout, Routine
 from tfcompile_py.errors import ArtifactError
-from tfcompile_py.signature import Port, Signature, Variable
+from tfcompile_py.ir.signature import Port, Signature, Variable
 
 FORMAT = 1
 _KIND = "tfcompile-py artifact"

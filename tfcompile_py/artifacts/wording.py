@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 
 from tfcompile_py.artifacts.artifact import Cpu
-from tfcompile_py.signature import Port, Variable
+from tfcompile_py.ir.signature import Port, Variable
 
 
 def describe_shape(shape: Sequence[int], bounded: Sequence[int] = ()) -> str:

@@ -15,8 +15,8 @@ from tfcompile_py.artifacts.outputs import Outputs
 from tfcompile_py.artifacts.writing import write_files
 from tfcompile_py.cli.upstream_flags import UpstreamFlags
 from tfcompile_py.errors import ConfigError
+from tfcompile_py.ir.signature import Port, Signature, Variable
 from tfcompile_py.options import Options
-from tfcompile_py.signature import Port, Signature, Variable
 
 DEFAULT_TRIPLE = "x86_64-pc-linux"
 MULTITHREADING_THREADS = 8  # Fixed, so that the object does not depend on the machine that builds it.

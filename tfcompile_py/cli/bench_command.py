@@ -8,16 +8,17 @@ from pathlib import Path
 import click
 import numpy as np
 
-from tfcompile_py import array_files, pipeline
+from tfcompile_py import pipeline
 from tfcompile_py.abi import Routine
 from tfcompile_py.artifacts.artifact import Artifact, is_artifact
 from tfcompile_py.artifacts.wording import describe_shape, describe_target
 from tfcompile_py.cli.flags import PATH, code_flags, model_flags
 from tfcompile_py.errors import TargetError
 from tfcompile_py.ir.program import Program
-from tfcompile_py.loader.native import NativeEngine, why_foreign
-from tfcompile_py.model import Model
 from tfcompile_py.options import Options
+from tfcompile_py.runtime.model import Model
+from tfcompile_py.runtime.native import NativeEngine, why_foreign
+from tfcompile_py.verification import array_files
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 _FEWEST_CALLS = 10
@@ -88,7 +89,7 @@ def _seeded_feeds(
     routines: Sequence[Routine], programs: Sequence[Sequence[Program]], batch: int
 ) -> Iterator[tuple[Routine, list[np.ndarray]]]:
     """A program tells which values suit it. Without one, fractions and zeros suit most."""
-    from tfcompile_py.sampling import sample_arguments
+    from tfcompile_py.interpreter.sampling import sample_arguments
 
     generator = np.random.default_rng(0)
     for index, routine in enumerate(routines):

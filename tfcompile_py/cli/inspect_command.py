@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING
 
 import click
 
-from tfcompile_py import stablehlo_input
 from tfcompile_py.artifacts.writing import write_files
 from tfcompile_py.cli.flags import PATH, model_flags
-from tfcompile_py.config import Config, format_shape, read_config
+from tfcompile_py.frontends.config import Config, format_shape, read_config
+from tfcompile_py.frontends.proto_files import is_text_name
+from tfcompile_py.frontends.stablehlo import modules as stablehlo_input
 from tfcompile_py.ir.program import Op, Program, TensorType
 from tfcompile_py.ir.schema import ELEMENTWISE
 from tfcompile_py.options import Options
-from tfcompile_py.proto_files import is_text_name
 
 if TYPE_CHECKING:
-    from tfcompile_py.frontend.inspection import Inspection
-    from tfcompile_py.frontend.source import Source
+    from tfcompile_py.frontends.tensorflow.inspection import Inspection
+    from tfcompile_py.frontends.tensorflow.source import Source
 
 _HELP = """\b
 Examples:
@@ -46,8 +46,8 @@ def command(options: Options, write_config: Path | None) -> None:
         raise click.UsageError("--write_config writes one text Config, so it takes a .pbtxt name and one signature")
     config = None if options.config is None else read_config(options.config)
 
-    from tfcompile_py.frontend.inspection import inspect_source
-    from tfcompile_py.frontend.loading import load_source
+    from tfcompile_py.frontends.tensorflow.inspection import inspect_source
+    from tfcompile_py.frontends.tensorflow.loading import load_source
 
     source = load_source(options.graph, options.tags, options.checkpoint)
     _show_signatures(source)

@@ -8,15 +8,16 @@ from typing import Any
 import click
 import numpy as np
 
-from tfcompile_py import api, array_files, pipeline
+from tfcompile_py import api, pipeline
 from tfcompile_py.artifacts.artifact import is_artifact
 from tfcompile_py.artifacts.wording import describe_shape
 from tfcompile_py.artifacts.writing import write_files
 from tfcompile_py.cli.flags import PATH, code_flags, model_flags
 from tfcompile_py.errors import ConfigError, InputError
-from tfcompile_py.loader.arguments import listed
-from tfcompile_py.model import Model
 from tfcompile_py.options import Options
+from tfcompile_py.runtime.arguments import listed
+from tfcompile_py.runtime.model import Model
+from tfcompile_py.verification import array_files
 
 _HELP = """
 \b

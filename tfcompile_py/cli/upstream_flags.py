@@ -74,7 +74,7 @@ class UpstreamCommand(click.Command):
 
 
 def print_fetch_nodes(config: Any) -> None:
-    from tfcompile_py.config import read_config
+    from tfcompile_py.frontends.config import read_config
 
     if config is None:
         raise click.UsageError("--dump_fetch_nodes needs --config")

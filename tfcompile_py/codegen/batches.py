@@ -6,12 +6,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfcompile_py.builder import Builder, Expr, Index, Pointer
 from tfcompile_py.codegen.driver import Driver
-from tfcompile_py.codegen.functions import call, each_case, pointer_array, pointer_at, weights_at
-from tfcompile_py.codegen.machine import Weights
+from tfcompile_py.ir.signature import Signature
+from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
+from tfcompile_py.llvm.functions import call, each_case, pointer_array, pointer_at, weights_at
+from tfcompile_py.llvm.machine import Weights
 from tfcompile_py.schedule.steps import aligned
-from tfcompile_py.signature import Signature
 
 _PADDING_BYTES_PER_CYCLE = 16
 _CYCLES_PER_CALL = 30

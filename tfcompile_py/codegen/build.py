@@ -12,14 +12,14 @@ from tfcompile_py.codegen import profile as profiling
 from tfcompile_py.codegen.batches import emit_batches
 from tfcompile_py.codegen.driver import Variant, emit_driver
 from tfcompile_py.codegen.entry import ROUTINE_PARAMETERS, Entries, routine_name, selftest_subject
-from tfcompile_py.codegen.functions import call, define, round_up
 from tfcompile_py.codegen.kernel_set import KernelSet
-from tfcompile_py.codegen.machine import Unit, Weights, emit_object
 from tfcompile_py.codegen.profile import ProfiledStep, Profiler
 from tfcompile_py.codegen.selftest import Check, selftest_bytes
 from tfcompile_py.codegen.state import lay_out_state
 from tfcompile_py.errors import LimitError
 from tfcompile_py.ir import Program
+from tfcompile_py.llvm.functions import call, define, round_up
+from tfcompile_py.llvm.machine import Unit, Weights, emit_object
 from tfcompile_py.schedule import Schedule, make_schedule
 from tfcompile_py.schedule.steps import ALIGNMENT
 from tfcompile_py.target import Target

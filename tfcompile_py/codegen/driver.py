@@ -10,13 +10,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from llvmlite import ir
 
-from tfcompile_py.builder import ADDRESS, Builder, Pointer
-from tfcompile_py.codegen.functions import call, define, each_case, pointer_at, weights_at
 from tfcompile_py.codegen.kernel_set import KernelSet, Parameters
-from tfcompile_py.codegen.machine import Weights
 from tfcompile_py.codegen.plans import plan_step
 from tfcompile_py.codegen.profile import ProfiledStep, Profiler
 from tfcompile_py.codegen.threads import count_workers
+from tfcompile_py.llvm.builder import ADDRESS, Builder, Pointer
+from tfcompile_py.llvm.functions import call, define, each_case, pointer_at, weights_at
+from tfcompile_py.llvm.machine import Weights
 from tfcompile_py.schedule import random
 from tfcompile_py.schedule.steps import (
     Branch,

@@ -7,8 +7,11 @@ import numpy as np
 from llvmlite import ir
 
 from tfcompile_py.abi import Layout, Routine, Status
-from tfcompile_py.builder import ADDRESS, Builder, Expr
-from tfcompile_py.codegen.functions import (
+from tfcompile_py.codegen.profile import Profiler
+from tfcompile_py.codegen.selftest import Check, Subject, emit_selftest
+from tfcompile_py.codegen.state import State
+from tfcompile_py.llvm.builder import ADDRESS, Builder, Expr
+from tfcompile_py.llvm.functions import (
     call,
     call_for,
     define,
@@ -17,12 +20,9 @@ from tfcompile_py.codegen.functions import (
     pointer_array,
     weights_at,
 )
-from tfcompile_py.codegen.lowering.cpu_check import cpu_supports
-from tfcompile_py.codegen.lowering.denormals import flushed_denormals
-from tfcompile_py.codegen.machine import Weights
-from tfcompile_py.codegen.profile import Profiler
-from tfcompile_py.codegen.selftest import Check, Subject, emit_selftest
-from tfcompile_py.codegen.state import State
+from tfcompile_py.llvm.lowering.cpu_check import cpu_supports
+from tfcompile_py.llvm.lowering.denormals import flushed_denormals
+from tfcompile_py.llvm.machine import Weights
 from tfcompile_py.target import Target
 
 _BATCH = np.dtype(np.int64)

@@ -8,11 +8,11 @@ from dataclasses import dataclass
 import numpy as np
 from llvmlite import ir
 
-from tfcompile_py.builder import ADDRESS, POINTER, Builder, Expr, Pointer
 from tfcompile_py.codegen import xla_ir
-from tfcompile_py.codegen.functions import call, define, null
 from tfcompile_py.codegen.threads import emit_launcher
 from tfcompile_py.kernels import Frame, Phase
+from tfcompile_py.llvm.builder import ADDRESS, POINTER, Builder, Expr, Pointer
+from tfcompile_py.llvm.functions import call, define, null
 from tfcompile_py.schedule.steps import Buffer, Function, Kernel
 from tfcompile_py.target import Target
 

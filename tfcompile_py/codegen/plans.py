@@ -4,11 +4,11 @@ import math
 from contextlib import ExitStack
 from functools import partial
 
-from tfcompile_py.builder import Builder
-from tfcompile_py.codegen.functions import call_for
 from tfcompile_py.codegen.kernel_set import KernelSet
 from tfcompile_py.ir import TensorType
 from tfcompile_py.kernels import Frame, Phase, Plan, general, plan_claimed
+from tfcompile_py.llvm.builder import Builder
+from tfcompile_py.llvm.functions import call_for
 from tfcompile_py.schedule.steps import Claimed, Library
 
 

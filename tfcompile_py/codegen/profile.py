@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 from llvmlite import ir
 
-from tfcompile_py.builder import Builder, Expr, Pointer, llvm_type
-from tfcompile_py.codegen.functions import address_of, call_for
+from tfcompile_py.llvm.builder import Builder, Expr, Pointer, llvm_type
+from tfcompile_py.llvm.functions import address_of, call_for
 
 TOTALS = "tfcompile.profile"
 _TIME_UTC = 1

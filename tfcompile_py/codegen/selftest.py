@@ -8,13 +8,13 @@ import numpy as np
 from llvmlite import ir
 
 from tfcompile_py.abi import Routine, Status
-from tfcompile_py.builder import Builder, Expr, Mutable, Pointer
-from tfcompile_py.codegen.functions import call, call_for, round_up, weights_at
-from tfcompile_py.codegen.machine import Weights
 from tfcompile_py.ir import TensorType
 from tfcompile_py.ir.dtypes import is_inexact
+from tfcompile_py.ir.signature import Port
+from tfcompile_py.llvm.builder import Builder, Expr, Mutable, Pointer
+from tfcompile_py.llvm.functions import call, call_for, round_up, weights_at
+from tfcompile_py.llvm.machine import Weights
 from tfcompile_py.schedule.steps import ALIGNMENT, aligned
-from tfcompile_py.signature import Port
 
 
 @dataclass(frozen=True)

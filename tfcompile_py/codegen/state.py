@@ -5,14 +5,14 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfcompile_py.builder import Pointer
-from tfcompile_py.codegen.functions import weights_at
-from tfcompile_py.codegen.machine import Weights
 from tfcompile_py.errors import ConfigError
 from tfcompile_py.ir import TensorType
+from tfcompile_py.ir.signature import Signature, Variable
+from tfcompile_py.llvm.builder import Pointer
+from tfcompile_py.llvm.functions import weights_at
+from tfcompile_py.llvm.machine import Weights
 from tfcompile_py.schedule import random
 from tfcompile_py.schedule.steps import aligned
-from tfcompile_py.signature import Signature, Variable
 
 
 @dataclass(frozen=True)

@@ -3,10 +3,10 @@
 import numpy as np
 from llvmlite import ir
 
-from tfcompile_py.builder import ADDRESS, POINTER
-from tfcompile_py.codegen.functions import call, define, null, pointer_array, pointer_at
-from tfcompile_py.codegen.lowering.denormals import flushed_denormals
 from tfcompile_py.kernels import Phase
+from tfcompile_py.llvm.builder import ADDRESS, POINTER
+from tfcompile_py.llvm.functions import call, define, null, pointer_array, pointer_at
+from tfcompile_py.llvm.lowering.denormals import flushed_denormals
 from tfcompile_py.target import Target
 
 _CYCLES_PER_WORKER = 6_000  # Less work than this does not pay for handing it over.

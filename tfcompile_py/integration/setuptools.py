@@ -19,8 +19,8 @@ from tfcompile_py.artifacts.artifact import Artifact
 from tfcompile_py.artifacts.library import link_shared
 from tfcompile_py.artifacts.writing import write_files
 from tfcompile_py.errors import ConfigError, Error, UnsupportedError
+from tfcompile_py.ir.signature import Port, Variable
 from tfcompile_py.options import Options
-from tfcompile_py.signature import Port, Variable
 from tfcompile_py.target import Target
 
 __all__ = ["BuildExt", "ModelExtension"]

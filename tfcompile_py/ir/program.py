@@ -17,7 +17,7 @@ from typing import Any
 
 import numpy as np
 
-from tfcompile_py.signature import Signature
+from tfcompile_py.ir.signature import Signature
 
 
 @dataclass(frozen=True)

@@ -16,9 +16,9 @@ from tfcompile_py.ir.custom_calls import expand_custom_call
 from tfcompile_py.ir.legacy import RULES
 from tfcompile_py.ir.program import Block, Op, Program, TensorType, Value
 from tfcompile_py.ir.schema import OPS, Struct, fill_defaults
+from tfcompile_py.ir.signature import Port, Signature
 from tfcompile_py.ir.writer import Writer
 from tfcompile_py.limits import Limits
-from tfcompile_py.signature import Port, Signature
 
 # They allow a faster or less exact result than ours, or only describe the op.
 _HINTS = {

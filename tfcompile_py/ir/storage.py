@@ -11,7 +11,7 @@ import numpy as np
 from tfcompile_py.errors import ArtifactError
 from tfcompile_py.ir.dtypes import BY_NAME
 from tfcompile_py.ir.program import Block, Op, Program, TensorType, Value
-from tfcompile_py.signature import Port, Signature, Variable
+from tfcompile_py.ir.signature import Port, Signature, Variable
 
 _VERSION = 1
 _DOCUMENT = "program.json"

@@ -3,9 +3,9 @@
 import itertools
 from dataclasses import dataclass
 
+from tfcompile_py.ir.view import View
 from tfcompile_py.kernels.draft import Draft, Task, side_by_side
 from tfcompile_py.kernels.plan import Phase
-from tfcompile_py.kernels.view import View
 
 
 @dataclass(frozen=True)

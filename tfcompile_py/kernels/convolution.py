@@ -5,12 +5,12 @@ import math
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
+from tfcompile_py.ir.view import Run, View, merge
 from tfcompile_py.kernels.draft import Draft, side_by_side
 from tfcompile_py.kernels.formula import Formula
 from tfcompile_py.kernels.plan import Phase
 from tfcompile_py.kernels.product import multiply
 from tfcompile_py.kernels.rowwise import map_rows
-from tfcompile_py.kernels.view import Run, View, merge
 
 
 class Slide(NamedTuple):

@@ -6,10 +6,10 @@ from typing import Literal, Protocol
 
 import numpy as np
 
-from tfcompile_py.builder import Builder, Expr, Index, Pointer
 from tfcompile_py.ir import Value
+from tfcompile_py.ir.view import View, offset_along
 from tfcompile_py.kernels.plan import Frame, Phase, Plan
-from tfcompile_py.kernels.view import View, offset_along
+from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
 from tfcompile_py.target import Target
 
 F32 = np.dtype(np.float32)

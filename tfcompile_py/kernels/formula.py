@@ -5,11 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from tfcompile_py.builder import Builder, Expr, Index, Pointer
+from tfcompile_py.ir.view import View
 from tfcompile_py.kernels import functions
 from tfcompile_py.kernels.draft import F32, Draft, address
 from tfcompile_py.kernels.plan import Frame
-from tfcompile_py.kernels.view import View
+from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
 
 
 class Function(NamedTuple):

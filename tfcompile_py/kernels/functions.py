@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfcompile_py.builder import Expr
+from tfcompile_py.llvm.builder import Expr
 
 _EXPM1 = (0.499999982, 0.166665435, 0.0416672004, 0.00836653815, 0.00138825181)  # (e^r - 1 - r) / r^2, |r| < ln(2)/2
 _ERF_NUMERATOR = (1.12837915, 0.190406889, 0.052748785, 0.00376563667, 0.000284883444, 2.05008766e-06)

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Sequence
 
-from tfcompile_py.builder import Expr
+from tfcompile_py.llvm.builder import Expr
 
 Combine = Callable[[Expr, Expr], Expr]
 

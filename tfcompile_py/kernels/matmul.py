@@ -3,11 +3,11 @@
 import math
 from dataclasses import dataclass, field
 
+from tfcompile_py.ir.view import View
 from tfcompile_py.kernels.draft import Draft
 from tfcompile_py.kernels.formula import Formula
 from tfcompile_py.kernels.plan import Phase
 from tfcompile_py.kernels.product import multiply
-from tfcompile_py.kernels.view import View
 
 
 @dataclass(frozen=True)

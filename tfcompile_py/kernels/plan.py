@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfcompile_py.builder import Builder, Expr, Pointer
+from tfcompile_py.llvm.builder import Builder, Expr, Pointer
 
 
 @dataclass(frozen=True)

@@ -10,7 +10,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from tfcompile_py.builder import Builder, Expr, Index, Pointer, llvm_type
+from tfcompile_py.ir.view import NotAView, View, innermost
 from tfcompile_py.kernels import thin
 from tfcompile_py.kernels.draft import F32, LINE, Draft, address, ceil_divide, even_step, extents, round_up
 from tfcompile_py.kernels.formula import Formula, Output
@@ -18,7 +18,7 @@ from tfcompile_py.kernels.panels import Columns, InPlace, Packed, Repacked
 from tfcompile_py.kernels.plan import Frame, Phase
 from tfcompile_py.kernels.sums import Sums, outer_depth, row_offsets
 from tfcompile_py.kernels.tiling import LATENCY, choose_tile
-from tfcompile_py.kernels.view import NotAView, View, innermost
+from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer, llvm_type
 
 _PAGE_FLOATS = 1024
 _INLINE_INSTRUCTIONS = 8  # A longer epilogue is emitted once, in a loop over the tile's rows.

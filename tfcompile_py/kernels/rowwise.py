@@ -5,12 +5,12 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
-from tfcompile_py.builder import Builder, Expr, Index, Pointer
+from tfcompile_py.ir.view import View, innermost
 from tfcompile_py.kernels.draft import F32, Draft, address, ceil_divide, even_step, extents, round_up
 from tfcompile_py.kernels.formula import FUNCTIONS, Formula, load_vector
 from tfcompile_py.kernels.lanes import combine_all, combine_lanes
 from tfcompile_py.kernels.plan import Frame, Phase
-from tfcompile_py.kernels.view import View, innermost
+from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
 
 IDENTITIES = {"add": 0.0, "maximum": -math.inf, "minimum": math.inf}
 _PART_COLUMNS = 2048  # Longer rows are shared between threads, unless they are reduced.

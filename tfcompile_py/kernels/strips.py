@@ -8,12 +8,12 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-from tfcompile_py.builder import Builder, Expr, Mutable
+from tfcompile_py.ir.view import Run, View
 from tfcompile_py.kernels.convolution import Convolution, Slide, pad
 from tfcompile_py.kernels.draft import Draft, run_parts
 from tfcompile_py.kernels.plan import Frame, Phase
-from tfcompile_py.kernels.view import Run, View
 from tfcompile_py.kernels.window import Window
+from tfcompile_py.llvm.builder import Builder, Expr, Mutable
 
 Layer = Convolution | Window
 _CACHED_FLOATS = 96 << 10  # What stays in any L2 cache beside a layer's input and result.

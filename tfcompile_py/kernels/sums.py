@@ -3,10 +3,10 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from tfcompile_py.builder import Builder, Expr, Index
+from tfcompile_py.ir.view import Axis, extent, innermost, offset_along
 from tfcompile_py.kernels.draft import F32
 from tfcompile_py.kernels.lanes import combine_all
-from tfcompile_py.kernels.view import Axis, extent, innermost, offset_along
+from tfcompile_py.llvm.builder import Builder, Expr, Index
 
 
 class Sums:

@@ -11,13 +11,13 @@ from functools import cache
 
 import numpy as np
 
-from tfcompile_py.builder import Builder, Expr, Index
+from tfcompile_py.ir.view import View
 from tfcompile_py.kernels.convolution import Convolution
 from tfcompile_py.kernels.draft import F32, LINE, Draft, address, ceil_divide, even_step, extents, round_up, run_parts
 from tfcompile_py.kernels.formula import Formula, Output
 from tfcompile_py.kernels.plan import Frame, Phase
 from tfcompile_py.kernels.product import multiply
-from tfcompile_py.kernels.view import View
+from tfcompile_py.llvm.builder import Builder, Expr, Index
 
 # With zero and infinity, these and their negatives are the interpolation points. Those of the larger tile lose
 # several times less precision than the usual 1 and 2.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from tfcompile_py.ir import Block, Op, Value
-from tfcompile_py.kernels.view import NotAView, View
+from tfcompile_py.ir.view import NotAView, View
 
 CONTROL_FLOW = ("while", "case")
 RESHAPING = ("reshape", "transpose")

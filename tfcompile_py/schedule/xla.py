@@ -18,11 +18,11 @@ from google.protobuf import proto
 from jaxlib import _jax, utils
 
 from tfcompile_py.errors import UnsupportedError
+from tfcompile_py.host.xla_flags import xla_flags_hidden
 from tfcompile_py.protos import xla_executable_pb2 as pb
 from tfcompile_py.protos.xla_options_pb2 import BuildOptions, CompileOptions, DebugOptions
 from tfcompile_py.schedule.prepare import OPAQUE_CALL
 from tfcompile_py.schedule.steps import Function
-from tfcompile_py.xla_flags import xla_flags_hidden
 
 _EXPORTED_FUNCTION = re.compile(r'^define (?!internal|private)[^@]*@"?([^"(]+)', re.MULTILINE)
 _MEMORY_OPTIMIZED_SCHEDULER = 1

@@ -1,11 +1,10 @@
 """Check the interpreter and the native code against TensorFlow, and find the first node at which they part.
 
 `trials` chooses the calls, `checker` makes and compares them, `locate` and `bisection` look for the node at fault, and
-`rounding` tells rounding from bugs. `recording` supplies the data of a self-test.
+`rounding` tells rounding from bugs.
 """
 
 from tfcompile_py.verification.checker import verify
-from tfcompile_py.verification.recording import record_check
 from tfcompile_py.verification.report import Comparison, Diagnosis, Report
 
-__all__ = ["Comparison", "Diagnosis", "Report", "record_check", "verify"]
+__all__ = ["Comparison", "Diagnosis", "Report", "verify"]

@@ -10,11 +10,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfcompile_py import interpreter, passes
+from tfcompile_py import claims, interpreter
+from tfcompile_py.interpreter import measures
 from tfcompile_py.ir import Block, Op, Program, Value
 from tfcompile_py.ir.dataflow import captured, dependents, needed_ops, uses
-from tfcompile_py.signature import Port, Signature
-from tfcompile_py.verification import measures
+from tfcompile_py.ir.signature import Port, Signature
 from tfcompile_py.verification.locate import Culprit
 
 Arrays = Sequence[np.ndarray]
@@ -99,7 +99,7 @@ class Bisection:
         """Blame the last op that has a name, and tell which nodes share its kernel."""
         ops = program.body.ops
         op = next((op for op in reversed(ops) if op.location), ops[-1])
-        for kernel in reversed(passes.optimize(program, winograd=self.winograd).body.ops):
+        for kernel in reversed(claims.optimize(program, winograd=self.winograd).body.ops):
             inner = kernel.regions[0].ops if kernel.name == "claimed" else []
             nodes = dict.fromkeys(each.location for each in inner if each.location and each.name != "constant")
             if op.location in nodes and len(nodes) > 1:

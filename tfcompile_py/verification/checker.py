@@ -6,16 +6,18 @@ from typing import Any
 
 import numpy as np
 
-from tfcompile_py import array_files, backends, interpreter, pipeline
+from tfcompile_py import interpreter, pipeline
 from tfcompile_py.abi import Routine
 from tfcompile_py.errors import ConfigError, Error, TargetError
+from tfcompile_py.host.progress import stage
+from tfcompile_py.interpreter import measures
 from tfcompile_py.ir import Op, Program, Value
 from tfcompile_py.ir.dataflow import dependents
-from tfcompile_py.model import Model
 from tfcompile_py.options import Options
-from tfcompile_py.progress import stage
-from tfcompile_py.variants import Variant
-from tfcompile_py.verification import locate, measures, rounding
+from tfcompile_py.runtime import backends
+from tfcompile_py.runtime.model import Model
+from tfcompile_py.variants.lowering import Variant
+from tfcompile_py.verification import array_files, locate, rounding
 from tfcompile_py.verification.bisection import Bisection
 from tfcompile_py.verification.report import Comparison, Diagnosis, Report
 from tfcompile_py.verification.trials import Arrays, Trial, make_trials, named_inputs

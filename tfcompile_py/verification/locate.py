@@ -6,9 +6,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfcompile_py import interpreter
+from tfcompile_py.interpreter import measures
 from tfcompile_py.ir import Op, Program, Value
 from tfcompile_py.ir.dataflow import needed_ops, uses
-from tfcompile_py.verification import measures
 
 
 @dataclass(frozen=True)

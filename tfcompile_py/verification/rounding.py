@@ -6,10 +6,10 @@ import ml_dtypes
 import numpy as np
 
 from tfcompile_py import interpreter
+from tfcompile_py.interpreter import measures
 from tfcompile_py.ir import Op, Program
 from tfcompile_py.ir.dtypes import is_inexact
 from tfcompile_py.ir.schema import ELEMENTWISE
-from tfcompile_py.verification import measures
 
 _RUNS = 6
 _MARGIN = 8

@@ -9,12 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from tfcompile_py import array_files, stablehlo_input
 from tfcompile_py.errors import GraphError
+from tfcompile_py.frontends.stablehlo import modules as stablehlo_input
+from tfcompile_py.interpreter.sampling import sample_arguments
 from tfcompile_py.ir import Program
 from tfcompile_py.options import Options
-from tfcompile_py.sampling import sample_arguments
-from tfcompile_py.variants import Variant
+from tfcompile_py.variants.lowering import Variant
+from tfcompile_py.verification import array_files
 
 Arrays = list[np.ndarray]
 _CALLS_WITH_STATE = 3
@@ -81,7 +82,7 @@ def _program_for(options: Options, variant: Variant, batch: int) -> Program:
 def _reference(variant: Variant, program: Program) -> Iterator[Callable[[Arrays], Trial]]:
     key, signature = variant.routine.key, program.signature
     if variant.source is None:
-        from tfcompile_py import jax_backend
+        from tfcompile_py.runtime import jax_backend
 
         run = jax_backend.load(program)
         yield lambda arguments: Trial(key, program, arguments, run(arguments), dict)

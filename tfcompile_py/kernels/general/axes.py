@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
-from tfcompile_py.builder import Expr
+from tfcompile_py.llvm.builder import Expr
 
 
 def stride_of(shape: Sequence[int], dimension: int) -> int:

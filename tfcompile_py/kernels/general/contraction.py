@@ -11,9 +11,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from tfcompile_py.builder import Builder, Expr, Index, Mutable, Pointer
 from tfcompile_py.kernels.general import elements
 from tfcompile_py.kernels.plan import Frame, Phase, Plan
+from tfcompile_py.llvm.builder import Builder, Expr, Index, Mutable, Pointer
 from tfcompile_py.target import Target
 
 _MOST_PANELS_IN_A_BLOCK = 8

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
-from tfcompile_py.builder import Expr, Index
 from tfcompile_py.ir import TensorType
 from tfcompile_py.kernels.general.axes import Axes, unflatten
 from tfcompile_py.kernels.general.contraction import Contraction, Factor, plan_contraction, plan_zeros
 from tfcompile_py.kernels.plan import Plan
+from tfcompile_py.llvm.builder import Expr, Index
 from tfcompile_py.target import Target
 
 

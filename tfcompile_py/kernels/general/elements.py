@@ -8,8 +8,8 @@ from collections.abc import Sequence
 import ml_dtypes
 import numpy as np
 
-from tfcompile_py.builder import Expr, Index, Pointer
 from tfcompile_py.errors import UnsupportedError
+from tfcompile_py.llvm.builder import Expr, Index, Pointer
 
 _SHORT_FLOATS = ("float16", "bfloat16")
 

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Sequence
 from itertools import accumulate
 
-from tfcompile_py.builder import Builder, Expr, Index, Pointer
 from tfcompile_py.ir import TensorType
 from tfcompile_py.kernels.general.axes import Axes, stride_of
 from tfcompile_py.kernels.plan import Frame, Phase, Plan
+from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
 from tfcompile_py.target import Target
 
 # Takes the addresses of two records, tensor by tensor: [first's 0, second's 0, first's 1, second's 1, ...].

@@ -5,9 +5,9 @@ A value and its index become one int64 that sorts that way, and a heap keeps the
 
 import numpy as np
 
-from tfcompile_py.builder import Builder, Expr, Pointer
 from tfcompile_py.ir import TensorType
 from tfcompile_py.kernels.plan import Frame, Phase, Plan
+from tfcompile_py.llvm.builder import Builder, Expr, Pointer
 from tfcompile_py.target import Target
 
 _KEYS = np.iinfo(np.int64)

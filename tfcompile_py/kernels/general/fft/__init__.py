@@ -7,13 +7,13 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from tfcompile_py.builder import Builder
 from tfcompile_py.ir import TensorType
 from tfcompile_py.kernels.general.contraction import plan_zeros
 from tfcompile_py.kernels.general.fft.lines import Lines
 from tfcompile_py.kernels.general.fft.transforms import make_transform
 from tfcompile_py.kernels.general.fft.work import Tables, Work
 from tfcompile_py.kernels.plan import Frame, Phase, Plan
+from tfcompile_py.llvm.builder import Builder
 from tfcompile_py.target import Target
 
 _OPERAND, _RESULT, _SCRATCH = range(3)

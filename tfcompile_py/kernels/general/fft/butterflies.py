@@ -5,7 +5,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from tfcompile_py.builder import Expr
+from tfcompile_py.llvm.builder import Expr
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,11 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from tfcompile_py.builder import Expr, Index, Pointer
 from tfcompile_py.ir import TensorType
 from tfcompile_py.kernels.general.axes import Axes, stride_of
 from tfcompile_py.kernels.general.elements import part_count
 from tfcompile_py.kernels.general.fft.work import Work
+from tfcompile_py.llvm.builder import Expr, Index, Pointer
 
 
 @dataclass(frozen=True)

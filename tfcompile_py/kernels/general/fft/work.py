@@ -6,8 +6,8 @@ from typing import ClassVar
 
 import numpy as np
 
-from tfcompile_py.builder import Builder, Index, Pointer
 from tfcompile_py.kernels.general.fft.butterflies import Complex
+from tfcompile_py.llvm.builder import Builder, Index, Pointer
 
 
 class Tables:

@@ -1,0 +1,129 @@
+import io
+import subprocess
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import export, lax
+
+import tfcompile_py
+from tests.support.toolchains import require
+from tfcompile_py.frontends.stablehlo.modules import is_module, open_module
+
+X = np.random.default_rng(0).standard_normal((3, 3), np.float32)
+
+
+def affine(x, unused, scale):
+    return {"rows": x.sum(1) * scale, "top": lax.top_k(x, 1)[1]}
+
+
+def _forms():
+    lowered = jax.jit(affine, keep_unused=True).lower(X, X, X[0, 0])
+    lowered.compiler_ir().operation.write_bytecode(bytecode := io.BytesIO())
+    exported = export.export(jax.jit(affine), platforms=["cuda", "cpu"])(X, X, X[0, 0])
+    text = lowered.as_text(debug_info=True)
+    return {
+        "text.mlir": text.encode(),
+        "from Windows.MLIR": text.replace("\n", "\r\n").encode("utf-8-sig"),
+        "bytecode.bin": bytecode.getvalue(),
+        "portable": export.export(jax.jit(affine, keep_unused=True))(X, X, X[0, 0]).mlir_module_serialized,
+        "export.jax": bytes(exported.serialize()),
+        "Exported": exported,
+        "Module": lowered.compiler_ir(),
+    }
+
+
+def test_every_form_of_a_module_gives_the_same_model(tmp_path):
+    for name, source in _forms().items():
+        if isinstance(source, bytes):
+            (tmp_path / name).write_bytes(source)
+            source = tmp_path / name
+        results = tfcompile_py.compile(source, backend="numpy")(X, X, scale=2.0)
+        np.testing.assert_allclose(results["rows"], 2 * X.sum(1), 1e-6, err_msg=name)
+        assert results["top"].ravel().tolist() == X.argmax(1).tolist()
+
+
+def test_other_files_are_left_to_tensorflow(tmp_path):
+    (tmp_path / "graph.pb").write_bytes(b"\n\x10\n\x01x\x12\x0bPlaceholder")
+    (tmp_path / "empty").touch()
+    assert not any(is_module(tmp_path / name) for name in ("graph.pb", "empty", "missing", "."))
+
+
+def test_bad_files_are_named(tmp_path):
+    exported = _forms()["export.jax"]
+    for data, message in [(b"func.func", "not a valid"), (exported[:200], "jax.export"), (b"\xff\xfe", "UTF-8")]:
+        (tmp_path / "bad.mlir").write_bytes(data)
+        with pytest.raises(tfcompile_py.GraphError, match=rf"bad\.mlir: .*{message}"):
+            tfcompile_py.compile(tmp_path / "bad.mlir", backend="numpy")
+
+
+def test_symbolic_dimensions_take_shapes():
+    spec = jax.ShapeDtypeStruct(export.symbolic_shape("rows, 3"), np.float32)
+    exported = export.export(jax.jit(lambda x: jax.nn.softmax(x @ X)))(spec)
+    for shape in [2, 3], [-1, 3]:
+        model = tfcompile_py.compile(exported, shapes={"x": shape}, backend="numpy")
+        assert model.feeds[0].shape == tuple(shape)
+        np.testing.assert_allclose(model(X[:2])[0], jax.nn.softmax(X[:2] @ X), 1e-5)
+    for shapes, message in [
+        (None, "symbolic shape"),
+        ({"x": [2, 4]}, "do not fit"),
+        ({"x": [2, 3], "y": []}, "no input"),
+    ]:
+        with pytest.raises(tfcompile_py.ConfigError, match=message):
+            tfcompile_py.compile(exported, shapes=shapes, backend="numpy")
+
+
+@pytest.mark.slow
+def test_lapack_calls_compile_or_show_the_way_out():
+    def factorizations(a):
+        return jnp.linalg.solve(a, a.T), jnp.linalg.cholesky(a @ a.T), jnp.linalg.qr(a)[1], jnp.linalg.eigvalsh(a)
+
+    model = tfcompile_py.compile(export.export(jax.jit(factorizations))(X))
+    for got, want in zip(model(X), factorizations(X), strict=True):
+        np.testing.assert_allclose(got, want, 1e-4, 1e-5)
+    singular_values = jax.jit(jnp.linalg.svdvals)
+    with pytest.raises(tfcompile_py.UnsupportedError, match=r"lapack_sgesdd_ffi.*platforms=\['tpu'\]"):
+        tfcompile_py.compile(export.export(singular_values)(X))
+    model = tfcompile_py.compile(export.export(singular_values, platforms=["tpu"])(X), backend="numpy")
+    np.testing.assert_allclose(model(X)[0], singular_values(X), 1e-4)
+
+
+PROGRAM = """
+#include <stdio.h>
+#include "spectrum.h"
+
+int main(void) {
+  static char workspace[SPECTRUM_WORKSPACE_BYTES + SPECTRUM_SELFTEST_BYTES];
+  float signal[30], peaks[16];
+  for (int i = 0; i < 30; i++) signal[i] = (float)(i * i % 7);
+  if (spectrum_selftest(workspace) || spectrum_run(signal, peaks, workspace)) return 1;
+  for (int i = 0; i < 16; i++) printf("%.9g\\n", (double)peaks[i]);
+  return 0;
+}
+"""
+
+
+def test_scan_sort_and_fft_run_from_c(tmp_path):
+    def spectrum(signal):
+        _, smoothed = lax.scan(lambda level, x: (0.5 * level + x,) * 2, np.float32(0), signal)
+        return jnp.sort(jnp.abs(jnp.fft.rfft(smoothed)))
+
+    require("cc")
+    signal = (np.arange(30) ** 2 % 7).astype(np.float32)
+    (tmp_path / "spectrum.jax").write_bytes(export.export(jax.jit(spectrum))(signal).serialize())
+    tfcompile_py.compile(tmp_path / "spectrum.jax", selftest=True).save(tmp_path)
+    (tmp_path / "main.c").write_text(PROGRAM)
+    subprocess.run(["cc", "-Wall", "-Wextra", "-Werror", "main.c", "spectrum.o", "-lm"], cwd=tmp_path, check=True)
+    printed = subprocess.run([tmp_path / "a.out"], capture_output=True, check=True).stdout
+    np.testing.assert_allclose(list(map(float, printed.split())), spectrum(signal), 1e-4, 1e-4)
+
+
+def test_calls_cannot_multiply_without_limit():
+    functions = [
+        f"func.func @f{i}() {{\ncall @f{i + 1}() : () -> ()\ncall @f{i + 1}() : () -> ()\nreturn\n}}" for i in range(40)
+    ]
+    text = "\n".join([*functions, "func.func @f40() {\nreturn\n}"]).replace("@f0", "@main").encode()
+    for limits, flag in (tfcompile_py.Limits(nodes=500), "--max_nodes"), (tfcompile_py.Limits(depth=9), "--max_depth"):
+        with pytest.raises(tfcompile_py.LimitError, match=flag):
+            open_module(text, limits=limits)

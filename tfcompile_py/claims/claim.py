@@ -1,0 +1,143 @@
+"""Replace the parts of a program that our kernels run by "claimed" ops, and join kernels that gain from it."""
+
+import dataclasses
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from tfcompile_py.claims.contractions import claim_contraction
+from tfcompile_py.claims.fusion import Fuser
+from tfcompile_py.ir import Block, Op, Value
+from tfcompile_py.ir.dataflow import needed_ops, uses
+from tfcompile_py.ir.view import NotAView, View
+from tfcompile_py.kernels import strips
+from tfcompile_py.kernels.concatenation import Concatenation
+from tfcompile_py.kernels.convolution import Convolution
+from tfcompile_py.kernels.draft import Kernel, Task
+from tfcompile_py.kernels.formula import Formula
+from tfcompile_py.kernels.matmul import Matmul
+from tfcompile_py.kernels.rowwise import Rowwise
+from tfcompile_py.kernels.window import Window
+from tfcompile_py.kernels.winograd import Winograd, choose_tile_size
+from tfcompile_py.passes.graph import Graph, has_effects, is_f32, is_static
+
+_FEW_ROWS = 4  # Such a product waits for its weights, not for its arithmetic.
+
+
+def claim_kernels(body: Block, winograd: bool) -> Block:
+    return _claim_block(Graph(body), body, winograd)
+
+
+def _claim_block(graph: Graph, block: Block, winograd: bool, counter: Value | None = None) -> Block:
+    fuser = Fuser(graph, block)
+    tasks: dict[Value, Task] = {}
+    # From the end, so that where two branches meet, the later one adds the earlier.
+    for op in reversed(block.ops):
+        if fuser.is_free(op) and (found := claim_contraction(fuser, op)):
+            task, result = found
+            tasks[result] = task
+            if winograd and isinstance(task, Convolution) and (tile := choose_tile_size(task)):
+                tasks[result] = Winograd(task, tile)
+            elif counter and isinstance(task, Matmul) and task.rhs.is_constant and task.shape[1] <= _FEW_ROWS:
+                tasks[result] = replace(task, trip=View.dense(counter, ()))
+    for op in reversed(block.ops):
+        if fuser.is_free(op) and (rows := fuser.rows(op)):
+            tasks[op.result] = rows
+    for op in block.ops:
+        if op.name == "concatenate":
+            _join_pieces(fuser, op, tasks)
+        if op.results and op.results[0] in tasks:
+            _join_layers(fuser, op.result, tasks)
+    ops = []
+    for op in block.ops:
+        if op.name == "while":
+            condition, body = op.regions
+            body = _claim_block(graph, body, winograd, next(iter(graph.counters(body)), None))
+            ops.append(replace(op, regions=[_claim_block(graph, condition, winograd), body]))
+        elif op.name == "case":
+            ops.append(replace(op, regions=[_claim_block(graph, region, winograd) for region in op.regions]))
+        else:
+            ops.append(_claimed(graph, op, tasks[op.result]) if op.results and op.results[0] in tasks else op)
+    effects = [result for op in ops if has_effects(op) for result in op.results]
+    return Block(block.arguments, needed_ops(ops, [*block.results, *effects]), block.results)
+
+
+def _views(item: Any) -> Iterator[View]:
+    """All the views that a task holds."""
+    if isinstance(item, View):
+        yield item
+    elif dataclasses.is_dataclass(item) or isinstance(item, tuple):
+        for member in item if isinstance(item, tuple) else vars(item).values():
+            yield from _views(member)
+
+
+def _feeds_one_op(fuser: Fuser, value: Value) -> bool:
+    while len(users := fuser.users[value]) == 1:
+        (user,) = users
+        if user is None or user.name != "reshape":
+            return user is not None
+        value = user.result
+    return False
+
+
+def _join_layers(fuser: Fuser, result: Value, tasks: dict[Value, Task]) -> None:
+    layer = tasks[result]
+    if not isinstance(layer, Convolution | Window) or not isinstance(source := layer.image.buffer, Value):
+        return
+    earlier = tasks.get(source)
+    layers = earlier.layers if isinstance(earlier, strips.Strips) else (earlier,)
+    if not isinstance(layers[0], Convolution | Window) or not earlier or earlier.shape != layer.image.shape:
+        return
+    alone = _feeds_one_op(fuser, source) and sum(view.buffer is source for view in _views(layer)) == 1
+    joined = (*layers, replace(layer, image=replace(layer.image, buffer=None)))
+    if alone and layer.image.is_dense and strips.gains_from_joining(joined):
+        tasks[result] = strips.Strips(joined)
+        del tasks[source]
+
+
+def _join_pieces(fuser: Fuser, op: Op, tasks: dict[Value, Task]) -> None:
+    if not is_static(op) or not is_f32(op) or not fuser.is_free(op) or len(op.operands) > 16:
+        return
+    axis, shape = op.attributes["dimension"], op.result.shape
+    pieces: list[tuple[int, Task]] = []
+    joined = []
+    for operand in op.operands:
+        view = fuser.view(operand, lambda view: view)
+        source = view.buffer if isinstance(view.buffer, Value) else None
+        task = tasks.get(source) if source and view.is_dense and view.size == source.type.size else None
+        alone = source and _feeds_one_op(fuser, source) and op.operands.count(operand) == 1
+        if source and task and alone and _can_write(task, View.dense(None, shape).take(axis, 0, operand.shape[axis])):
+            joined.append(source)
+        else:
+            task = Rowwise(Formula.copy(view), operand.shape)
+        pieces.append((operand.shape[axis], task))
+    if joined and all(size * math.prod(shape[axis + 1 :]) >= 4 for size, _ in pieces):
+        tasks[op.result] = Concatenation(shape, axis, tuple(pieces))
+        for source in joined:
+            del tasks[source]
+
+
+def _can_write(task: Task, place: View) -> bool:
+    try:
+        out = place.reshape(task.shape)
+    except NotAView:
+        return False
+    return out.is_strided and (not out.axes or out.stride(-1) == 1)
+
+
+def _claimed(graph: Graph, last: Op, task: Task) -> Op:
+    """The op for a task, with a copy of all that lies between its operands and its result."""
+    operands = list(dict.fromkeys(view.buffer for view in _views(task) if isinstance(view.buffer, Value)))
+    copies = {operand: Value(operand.type) for operand in operands}
+    region = Block(list(copies.values()), [], [])
+    stack = [last]
+    while stack:
+        op = stack[-1]
+        if missing := [graph.producers[value] for value in uses(op) if value not in copies]:
+            stack += reversed(missing)
+        elif stack.pop().result not in copies:
+            copies[op.result] = Value(op.result.type)
+            region.ops.append(replace(op, operands=[copies[v] for v in op.operands], results=[copies[op.result]]))
+    region.results.append(copies[last.result])
+    return Op("claimed", operands, last.results, {"task": Kernel(task, tuple(operands))}, [region], last.location)

@@ -1,0 +1,258 @@
+"""Gather elementwise ops into formulas: after a matmul, convolution or pool, or around reductions along rows."""
+
+import heapq
+import math
+from collections import defaultdict
+from collections.abc import Callable, Collection
+
+import numpy as np
+
+from tfcompile_py.ir import Block, Op, Value
+from tfcompile_py.ir.dataflow import uses
+from tfcompile_py.ir.view import NotAView, View, innermost
+from tfcompile_py.kernels.formula import FUNCTIONS, Formula, Step
+from tfcompile_py.kernels.rowwise import IDENTITIES, Rowwise, common_row
+from tfcompile_py.passes.arithmetic import reduced_span
+from tfcompile_py.passes.graph import Graph, combiner, distinct, has_effects, is_f32, is_static, rearrange
+
+_MOST_OPS = 128
+_ROW_LENGTHS = range(4, 1 << 16)  # XLA sums longer rows as a tree, which is more exact.
+_SHORTEST_ROW = 8
+_LEAST_WORK = 256  # Smaller formulas are left for XLA to fuse with what is around them.
+
+Arrange = Callable[[View], View]  # Gives a view the form that a kernel needs, or raises NotAView.
+
+
+def constant_view(array: np.ndarray) -> View:
+    """A constant that repeats within less than a few vectors is written out further."""
+    view = View.of_array(array)
+    if innermost(view.runs).size >= min(_SHORTEST_ROW, array.size):
+        return view
+    axis = next((i for i in reversed(range(array.ndim)) if math.prod(array.shape[i:]) >= 64), 0)
+    if math.prod(array.shape[axis:]) > 1 << 14:
+        return view
+    written = np.broadcast_to(distinct(array), (*distinct(array).shape[:axis], *array.shape[axis:])).copy()
+    return View.of_array(np.broadcast_to(written, array.shape))
+
+
+class Fuser:
+    """Works on one block. Comparisons are not ops of their own here: each select makes its predicate afresh."""
+
+    def __init__(self, graph: Graph, block: Block) -> None:
+        self.graph = graph
+        self.taken: set[Op] = set()
+        self.position = {op: index for index, op in enumerate(block.ops)}
+        self.users: defaultdict[Value, set[Op | None]] = defaultdict(set)  # None stands for the block's results.
+        self._inputs: dict[Op, list[Value]] = {}  # Of the ops that a formula can hold.
+        for value in block.results:
+            self.users[value].add(None)
+        for op in reversed(block.ops):
+            if has_effects(op) or any(self.users[result] for result in op.results):
+                if (inputs := self._elementwise_inputs(op)) is not None:
+                    self._inputs[op] = inputs
+                for value in self._inputs.get(op) or uses(op):
+                    self.users[value].add(op)
+        # For a value with one element a row, the length of the rows that it sums up.
+        self._summarises: dict[Value, int] = {}
+        for op in block.ops:
+            lengths = [self._row_length(op), *(self._summarises.get(value) for value in self._inputs.get(op, ()))]
+            if length := next(filter(None, lengths), None):
+                self._summarises[op.result] = length
+
+    def is_free(self, op: Op) -> bool:
+        return op in self.position and op not in self.taken and any(self.users[result] for result in op.results)
+
+    def view(self, value: Value, arrange: Arrange) -> View:
+        """The way to read a value that skips the most copies."""
+        array = self.graph.array(value)
+        for view in self.graph.views(value) if array is None else [View.of_array(array)]:
+            try:
+                return arrange(view)
+            except NotAView:
+                continue
+        return arrange(View.dense(value, value.shape))
+
+    def _elementwise_inputs(self, op: Op) -> list[Value] | None:
+        if not is_static(op):
+            return None
+        if op.name == "select" and op.result.dtype == np.float32:
+            compared = self._compared(op.operands[0], 3)
+            return None if compared is None else [*compared, *op.operands[1:]]
+        return op.operands if (op.name in FUNCTIONS or op.name == "reshape") and is_f32(op) else None
+
+    def _compared(self, predicate: Value, depth: int) -> list[Value] | None:
+        if compare := self.graph.producer(predicate, "compare"):
+            plain = compare.operands[0].dtype == np.float32 and compare.attributes["compare_type"] == "FLOAT"
+            return compare.operands if plain else None
+        logic = self.graph.producer(predicate, "and", "or", "not") if depth else None
+        parts = [self._compared(operand, depth - 1) for operand in logic.operands] if logic else [None]
+        return None if None in parts else [value for part in parts for value in part or ()]
+
+    def _row_length(self, op: Op) -> int | None:
+        if op.name != "reduce" or not is_static(op) or not is_f32(op) or not (name := combiner(op)):
+            return None
+        _, length, after = reduced_span(op) or (0, 0, 0)
+        plain = after == 1 and self.graph.number(op.operands[1]) == IDENTITIES[name]
+        return length if plain and length in _ROW_LENGTHS else None
+
+    def epilogue(self, root: Op, arrange: Arrange) -> tuple[Formula, Value]:
+        """Take the longest run of ops after `root` that has one result. Returns its formula and that result."""
+        members, waiting = [root], set(self.users[root.result])
+        inside, best = {root.result}, 1
+        while len(members) < _MOST_OPS and all(op in self._inputs and op not in self.taken for op in waiting):
+            op = min(filter(None, waiting), key=self.position.__getitem__)
+            if not all(value in inside or self._can_read(value, arrange) for value in self._inputs[op]):
+                break
+            members.append(op)
+            inside.add(op.result)
+            waiting.remove(op)
+            if not waiting and op.name != "reshape":
+                best = len(members)
+            waiting |= self.users[op.result]
+        members = members[:best]
+        self.taken.update(members)
+        writer = _FormulaWriter(self, members[1:], lambda value: self.view(value, arrange), root.result)
+        return writer.finish(members[-1].result), members[-1].result
+
+    def _can_read(self, value: Value, arrange: Arrange) -> bool:
+        """Whether the kernel can read a value without a broadcast being written out for it."""
+        array = self.graph.array(value)
+        try:
+            arrange(
+                next(self.graph.views(value, ("reshape", "broadcast_in_dim")))
+                if array is None
+                else View.of_array(array)
+            )
+        except NotAView:
+            return False
+        return True
+
+    def rows(self, root: Op) -> Rowwise | None:
+        """Take `root` and the ops that only it needs, if they are worth a kernel."""
+        if root.name == "reshape" or (root not in self._inputs and not self._row_length(root)):
+            return None
+        size = root.result.type.size
+        length = self._summarises.get(root.result)
+        members, length = self._gather(root, size * (length or 1), length)
+        task: Rowwise | None
+        if length and any(op.name == "reduce" for op in members):
+            task = self._reducing(root, members, length)
+        else:
+            members, _ = self._gather(root, size, 0)
+            task = self._mapping(root, members)
+        self.taken.update(members)
+        return task if task and task.formula.inputs else None
+
+    def _gather(self, root: Op, size: int, length: int | None) -> tuple[set[Op], int | None]:
+        """Grow backwards over `size` elements. `length` is that of the rows: None if still open, 0 for no rows."""
+        members: set[Op] = set()
+        heap = [(-self.position[root], root)]
+        queued = {root}
+        while heap and len(members) < _MOST_OPS:
+            _, op = heapq.heappop(heap)
+            if op is not root and not self.users[op.results[0]] <= members:
+                continue
+            if op in self._inputs:
+                sources = self._inputs[op]
+            elif length and self._row_length(op) == length and op.operands[0].type.size == size:
+                sources = op.operands[:1]
+            elif (spread := self._spread_length(op, size)) and length in (None, spread):
+                sources, length = op.operands, spread
+            else:
+                continue
+            members.add(op)
+            for source in filter(None, map(self.graph.producers.get, sources)):
+                if source not in queued and self.is_free(source):
+                    queued.add(source)
+                    heapq.heappush(heap, (-self.position[source], source))
+        return members, length
+
+    def _spread_length(self, op: Op, size: int) -> int | None:
+        """The length of the rows along which a broadcast spreads the summary of each."""
+        if op.name != "broadcast_in_dim" or not (length := self._summarises.get(op.operands[0])):
+            return None
+        runs = rearrange(View.dense(None, op.operands[0].shape), op).runs
+        by_rows = View.dense(None, [size // length]).broadcast([size // length, length], [0]).runs
+        return length if size % length == 0 and is_static(op) and runs == by_rows else None
+
+    def _reducing(self, root: Op, members: set[Op], length: int) -> Rowwise:
+        rows = next(op.result.type.size for op in members if op.name == "reduce")
+
+        def arrange(view: View) -> View:
+            view = view.reshape((rows, view.size // rows)).broadcast((rows, length), (0, 1))
+            if not view.is_vectorizable:
+                raise NotAView
+            return view
+
+        formula = _FormulaWriter(self, members, lambda value: self.view(value, arrange)).finish(root.result)
+        return Rowwise(formula, (rows, root.result.type.size // rows))
+
+    def _mapping(self, root: Op, members: set[Op]) -> Rowwise | None:
+        def read(value: Value) -> View:
+            array = self.graph.array(value)
+            if array is not None:
+                return constant_view(array)
+            # A transpose is worth copying to get long rows; a broadcast is not.
+            deepest, *others = self.graph.views(value)
+            copies = others if all(run.stride for run in deepest.runs) else []
+            return next((view for view in (deepest, *copies) if common_row([view]) >= _SHORTEST_ROW), deepest)
+
+        if not members:
+            return None
+        formula = _FormulaWriter(self, members, read).finish(root.result)
+        worthwhile = formula.instructions * root.result.type.size >= _LEAST_WORK
+        long_rows = common_row(list(formula.inputs)) >= _SHORTEST_ROW
+        return Rowwise(formula, root.result.shape) if worthwhile and long_rows else None
+
+
+class _FormulaWriter:
+    def __init__(
+        self, fuser: Fuser, members: Collection[Op], read: Callable[[Value], View], own: Value | None = None
+    ) -> None:
+        self._fuser, self._members, self._read, self._own = fuser, set(members), read, own
+        self._steps: list[Step] = []
+        self._inputs: list[View] = []
+        self._known: dict[Value, int] = {}
+
+    def finish(self, result: Value) -> Formula:
+        self._step(result)
+        return Formula(tuple(self._steps), tuple(self._inputs))
+
+    def _step(self, value: Value) -> int:
+        if value not in self._known:
+            op = self._member(value)
+            if op and op.name in ("reshape", "broadcast_in_dim"):
+                self._known[value] = self._step(op.operands[0])
+            else:
+                self._steps.append(self._compute(op) if op else self._leaf(value))
+                self._known[value] = len(self._steps) - 1
+        return self._known[value]
+
+    def _member(self, value: Value) -> Op | None:
+        op = self._fuser.graph.producers.get(value)
+        return op if op in self._members or value.dtype == bool else None
+
+    def _leaf(self, value: Value) -> Step:
+        if value is self._own:
+            return Step("own")
+        if (number := self._fuser.graph.number(value)) is not None:
+            return Step("number", detail=number)
+        self._inputs.append(self._read(value))
+        return Step("input", detail=len(self._inputs) - 1)
+
+    def _compute(self, op: Op) -> Step:
+        name, operands = op.name, op.operands
+        if name == "reduce":
+            return Step(name, (self._step(operands[0]),), combiner(op))
+        if name == "compare":
+            name = op.attributes["comparison_direction"]
+        elif name in ("maximum", "minimum"):
+            limit = self._fuser.graph.number(operands[1])
+            if limit is not None and not math.isnan(limit):
+                name = "at_least" if name == "maximum" else "at_most"
+        elif name == "add":
+            for term, other in (operands, operands[::-1]):
+                product = self._member(term)
+                if product and product.name == "multiply" and self._fuser.users[term] == {op}:
+                    name, operands = "multiply_add", [*product.operands, other]
+        return Step(name, tuple(self._step(operand) for operand in operands))

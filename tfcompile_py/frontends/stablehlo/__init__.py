@@ -1,0 +1,1 @@
+"""StableHLO modules and `jax.export` artifacts as models."""

@@ -1,0 +1,80 @@
+"""Turn an artifact of `jax.export` into a Program: one platform, fixed shapes, and a feed for every leaf argument."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import jax
+from jax import export
+from jaxlib import _jax
+
+from tfcompile_py.errors import ConfigError, GraphError, UnsupportedError
+from tfcompile_py.ir import mlir
+from tfcompile_py.ir.program import Program
+from tfcompile_py.ir.reader import read_module
+from tfcompile_py.ir.signature import Port, Signature
+from tfcompile_py.limits import Limits
+
+
+def read_export(
+    source: export.Exported | bytes | bytearray, shapes: Mapping[str, Sequence[int]], limits: Limits
+) -> Program:
+    with jax.enable_x64():
+        exported = source if isinstance(source, export.Exported) else _deserialize(source)
+        if exported.nr_devices > 1:
+            raise UnsupportedError(f"it was exported for {exported.nr_devices} devices; export it for one")
+        names = _feed_names(exported)
+        specs = [_fixed(aval, name, shapes) for aval, name in zip(exported.in_avals, names, strict=True)]
+        program = read_module(_specialize(exported, specs), limits=limits)
+    feeds = _renamed(program.signature.feeds, names)
+    return dataclasses.replace(program, signature=Signature(feeds, program.signature.fetches))
+
+
+def _deserialize(data: bytes | bytearray) -> export.Exported:
+    try:
+        return export.deserialize(bytearray(data))
+    except Exception as error:  # A FlatBuffer is not validated, so damage can surface as anything.
+        raise GraphError(f"cannot read it as a jax.export artifact ({error}); export the function again") from None
+
+
+def _feed_names(exported: export.Exported) -> list[str]:
+    """The names of the function's parameters, which only the module's locations remember."""
+    module = mlir.parse_module(exported.mlir_module_serialized)
+    wrapped = [op for op in module.body.operations if op.sym_name.value == "_wrapped_jax_export_main"]
+    arguments = list((wrapped or [mlir.find_main(module)])[0].regions[0].blocks[0].arguments)
+    kept = exported.module_kept_var_idx
+    located = zip(kept, arguments[len(arguments) - len(kept) :], strict=True)
+    found = {index: mlir.location_name(argument.location) for index, argument in located}
+    names = [found.get(index) or f"arg{index}" for index in range(len(exported.in_avals))]
+    return names if len(set(names)) == len(names) else [f"arg{index}" for index in range(len(names))]
+
+
+def _fixed(aval: Any, name: str, shapes: Mapping[str, Sequence[int]]) -> jax.ShapeDtypeStruct:
+    shape = tuple(shapes.get(name, aval.shape))
+    if not all(isinstance(size, int) and size >= 0 for size in shape):
+        raise ConfigError(
+            f"input {name!r} has the symbolic shape {list(aval.shape)}; "
+            f"give all its sizes with --shape {name}=... (shapes= in Python)"
+        )
+    return jax.ShapeDtypeStruct(shape, aval.dtype)
+
+
+def _specialize(exported: export.Exported, specs: Sequence[jax.ShapeDtypeStruct]) -> bytes:
+    def call(*leaves: jax.Array) -> Any:
+        positional, named = jax.tree.unflatten(exported.in_tree, leaves)
+        return exported.call(*positional, **named)
+
+    platform = "cpu" if "cpu" in exported.platforms else exported.platforms[0]
+    try:
+        lowered = jax.jit(call, keep_unused=True).trace(*specs).lower(lowering_platforms=(platform,))
+        module = mlir.to_bytecode(lowered.compiler_ir())
+        if exported.uses_global_constants:
+            return _jax.mlir.refine_polymorphic_shapes(module, enable_shardy=True)
+        return module
+    except (ValueError, TypeError, jax.errors.JaxRuntimeError) as error:
+        raise ConfigError(f"the shapes do not fit the exported function: {str(error)[:500]}") from None
+
+
+def _renamed(ports: Sequence[Port], names: Sequence[str]) -> tuple[Port, ...]:
+    pairs = enumerate(zip(ports, names, strict=True))
+    return tuple(dataclasses.replace(port, name=name, named=name != f"arg{i}") for i, (port, name) in pairs)

@@ -1,0 +1,120 @@
+"""A selected part of a model, ready to be lowered at any shapes."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from tfcompile_py.errors import ConfigError
+from tfcompile_py.frontends.config import checked_shape, format_shape, shape_fits
+from tfcompile_py.frontends.tensorflow import bridge, graphs, refusals, weights
+from tfcompile_py.frontends.tensorflow.reference import Reference
+from tfcompile_py.frontends.tensorflow.selection import Request, Selection
+from tfcompile_py.frontends.tensorflow.source import Input
+from tfcompile_py.frontends.tensorflow.specialize import specialize
+from tfcompile_py.frontends.tensorflow.variables import Variables
+from tfcompile_py.host.xla_flags import xla_flags_hidden
+from tfcompile_py.ir.measuring import check_limits
+from tfcompile_py.ir.program import Program, TensorType
+from tfcompile_py.ir.signature import Port, Signature
+from tfcompile_py.limits import Limits
+
+
+class SourceModel:
+    def __init__(
+        self, request: Request, original: Selection, frozen: Selection, variables: Variables, limits: Limits
+    ) -> None:
+        self.feeds = request.feeds
+        self.fetches = request.fetches
+        self.variables = tuple(variables.state.values())
+        self._original = original
+        self._frozen = frozen
+        self._state, self._frozen_values = variables.state, variables.frozen  # Not the source, which is large.
+        self._limits = limits
+
+    def feed(self, key: str) -> Input:
+        """Find a feed by its name, or else by its tensor's or node's."""
+        by_key = {feed.tensor.removesuffix(":0"): feed for feed in self.feeds}
+        by_key |= {feed.tensor: feed for feed in self.feeds} | {feed.name: feed for feed in self.feeds}
+        if key not in by_key:
+            names = [feed.name for feed in self.feeds]
+            hint = graphs.nearest_names(str(key), names) or f" The feeds are: {', '.join(names) or 'none'}."
+            raise ConfigError(f"there is no feed named '{key}'.{hint}")
+        return by_key[key]
+
+    @xla_flags_hidden()
+    def lower(
+        self, shapes: Mapping[str, Sequence[int]] | None = None, dump: Callable[[str, str], None] | None = None
+    ) -> Program:
+        """Lower at the feeds' own shapes, with open sizes taken from `shapes`. `dump` gets a file name and its text."""
+        feeds = self._feed_ports(shapes or {})
+        selection = self._specialized(feeds)
+        if dump:
+            dump("selected.pbtxt", str(self._original.graph))
+            dump("specialized.pbtxt", str(selection.graph))
+        program = bridge.lower_selection(selection, feeds, self._state)
+        check_limits(program, self._limits)
+        fetches = []
+        for fetch, result in zip(self.fetches, program.body.results, strict=False):
+            if not shape_fits(result.shape, fetch.shape):
+                raise ConfigError(
+                    f"fetch '{fetch.tensor}' has shape {format_shape(result.shape)}, "
+                    f"but the Config says {format_shape(fetch.shape)}"
+                )
+            fetches.append(Port(fetch.name, result.shape, result.dtype, fetch.tensor, fetch.named, result.type.bounded))
+        return replace(program, signature=Signature(feeds, tuple(fetches), self.variables))
+
+    def reference(self) -> Reference:
+        """Start TensorFlow on the nodes as the model has them."""
+        return Reference(self._original, self._state, self._frozen_values)
+
+    def customary_feeds(self) -> dict[int, np.ndarray]:
+        """Give values, by position, for feeds that TensorFlow trusts to be realistic: the sample rate of an Mfcc."""
+        rates = {graphs.node_of(node.input[1]) for node in self._original.graph.node if node.op == "Mfcc"}
+        nodes = enumerate(self._original.feed_nodes)
+        return {position: np.array(16_000, np.int32) for position, name in nodes if name in rates}
+
+    def _specialized(self, feeds: Sequence[Port]) -> Selection:
+        selection = self._frozen
+        graph = graphs.prune(selection.graph, selection.feed_nodes + selection.roots)
+        shapes = dict(zip(selection.feed_nodes, feeds, strict=True))
+        for node in graph.node:
+            if node.name in shapes:
+                node.attr["shape"].CopyFrom(graphs.shape_attr(shapes[node.name].shape))
+        graph, problems = specialize(graph, selection.roots, self._limits)
+        if problems:
+            raise refusals.unsupported(self._original.graph, selection.roots, problems)
+        large = dict(selection.weights)
+        for node in graph.node:  # Those that were inside functions, loops and branches.
+            if (lifted := weights.lift(node, large, self._limits)) is not node:
+                node.CopyFrom(lifted)
+        return replace(selection, graph=graph, weights=large)
+
+    def _feed_ports(self, shapes: Mapping[str, Sequence[int]]) -> tuple[Port, ...]:
+        chosen = {feed.name: feed.shape for feed in self.feeds}
+        for key, given in shapes.items():
+            feed = self.feed(key)
+            chosen[feed.name] = shape = checked_shape(given, f"feed '{feed.name}'")
+            if shape is None or not shape_fits(shape, feed.shape):
+                raise ConfigError(
+                    f"feed '{feed.name}' has shape {format_shape(feed.shape)}, which {format_shape(shape)} does not fit"
+                )
+        still_open = {name: shape for name, shape in chosen.items() if shape is None or None in shape}
+        if still_open:
+            listed = ", ".join(f"'{name}' {format_shape(shape)}" for name, shape in still_open.items())
+            flags = " ".join(
+                f"--shape {name}={format_shape(shape or [None]).strip('[]').replace('?', 'N')}"
+                for name, shape in still_open.items()
+            )
+            raise ConfigError(
+                f"these feeds have open dimensions: {listed}. Fix them with {flags}, or shapes= in Python. "
+                "A first size of -1 means any batch."
+            )
+        ports = []
+        for feed in self.feeds:
+            sizes = tuple(size or 0 for size in chosen[feed.name] or ())
+            size = math.prod(filter(None, sizes)) * feed.dtype.itemsize
+            self._limits.check("tensor_bytes", size, f"feed '{feed.name}', {TensorType(sizes, feed.dtype)},")
+            ports.append(Port(feed.name, sizes, feed.dtype, feed.tensor, feed.named))
+        return tuple(ports)

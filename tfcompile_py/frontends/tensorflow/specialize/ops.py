@@ -1,0 +1,123 @@
+"""Trace one ordinary node: fold it, apply its rule, or copy it."""
+
+import re
+from collections.abc import Sequence
+from typing import Any
+
+from tfcompile_py.frontends.tensorflow import op_defs
+from tfcompile_py.frontends.tensorflow.graphs import NodeDef
+from tfcompile_py.frontends.tensorflow.specialize.expansions import RULES
+from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import ArrayHandle, Value
+from tfcompile_py.frontends.tensorflow.specialize.scratch.registry import xla_kernels
+from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import (
+    SMALL,
+    Block,
+    InvalidNode,
+    Refusal,
+    UnknownShape,
+    current,
+)
+from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
+
+_UNKNOWN_OP_OUTPUTS = 64  # Nothing says how many it has.
+
+
+def trace_op(node: NodeDef, definition: op_defs.OpDef | None, inputs: list[Any]) -> list[Any]:
+    """Return the node's outputs. Those that cannot be computed are stand-ins that say why."""
+    trace = current()
+    if definition is None:
+        refusal = Refusal("TensorFlow does not know this op. Its output can be fed, if the feed has a type.")
+        return stand_ins(refusal, [tf.TensorSpec(None)] * _UNKNOWN_OP_OUTPUTS, inputs)
+    if node.op in ("Const", "HostConst"):
+        constant = trace.literal(node.attr["value"].tensor)
+        trace.step_of(constant).is_copy = True
+        return [constant]
+    rule, op = RULES.get(node.op), None
+    try:
+        if rule is not None and rule.takes_lists:
+            if any(_is_lost_list(value) for value in _with_contents(inputs)):
+                raise UnknownShape("it takes a list or an array that the graph does not make itself.")
+            if (outputs := rule.apply(node, definition, inputs)) is not None:
+                return outputs
+            rule = None
+        if not all(isinstance(value, tf.Tensor) for value in inputs):
+            raise Refusal("this op cannot take a list. Stack the list first.")
+        if definition.HasField("deprecation"):  # TensorFlow no longer lets such an op be made.
+            if rule is None:
+                raise Refusal(f"TensorFlow has retired this op. {definition.deprecation.explanation.rstrip('.')}.")
+            return rule.apply(node, definition, inputs)
+        with trace.inside(Block()):
+            op = _copy(node, definition, inputs)
+        step, outputs = trace.steps[op], None
+        if step.is_static and not (xla_kernels(node.op) and _has_known_shapes(op.outputs)):
+            outputs = _constants(op)
+        if outputs is None and rule is not None:
+            outputs = rule.apply(node, definition, inputs)
+        if outputs is None:
+            trace.block.steps.append(step)
+            outputs = op.outputs
+        outputs = [trace.folded(tensor) if _could_decide_a_shape(tensor) else tensor for tensor in outputs]
+        trace.lost_shapes += _has_known_shapes(inputs) and not _has_known_shapes(outputs)
+        return outputs
+    except (Refusal, ValueError, TypeError) as error:  # TensorFlow's shape functions raise the last two.
+        refusal = error if isinstance(error, Refusal) else InvalidNode(_without_node(str(error)))
+        specs = (
+            op.outputs
+            if op
+            else [tf.TensorSpec(None, dtype or tf.float32) for dtype in op_defs.output_types(node, definition)]
+        )
+        return stand_ins(refusal, specs, inputs, has_effects=op is not None and trace.steps[op].has_effects)
+
+
+def stand_ins(
+    refusal: Refusal, specs: Sequence[Any], inputs: Sequence[Value], *, has_effects: bool = False
+) -> list[Any]:
+    """Return tensors that stand for the outputs of a refused node, and spoil each TensorArray that it takes."""
+    trace = current()
+    sources = [value for value in _with_contents(inputs) if isinstance(value, tf.Tensor)]
+    marker = trace.refused(refusal, tf.variant, None, sources)
+    trace.step_of(marker).has_effects = has_effects or any(x.dtype == tf.resource and not specs for x in sources)
+    trace.arrays.update((value, marker) for value in inputs if isinstance(value, ArrayHandle))
+    trace.lost_shapes += isinstance(refusal, UnknownShape) or not _has_known_shapes(specs)
+    return [trace.refused(refusal, spec.dtype, spec.shape, sources) for spec in specs]
+
+
+def _has_known_shapes(tensors: Sequence[Any]) -> bool:
+    return all(tensor.shape.is_fully_defined() for tensor in tensors)
+
+
+def _with_contents(inputs: Sequence[Value]) -> list[Value]:
+    return [current().arrays.get(value, value) if isinstance(value, ArrayHandle) else value for value in inputs]
+
+
+def _is_lost_list(value: Value) -> bool:
+    return isinstance(value, ArrayHandle) or (isinstance(value, tf.Tensor) and value.dtype in (tf.variant, tf.resource))
+
+
+def _copy(node: NodeDef, definition: op_defs.OpDef, inputs: list[tf.Tensor]) -> tf.Operation:
+    attrs = {
+        attr.name: node.attr.get(attr.name, attr.default_value)
+        for attr in definition.attr
+        if attr.name in node.attr or attr.HasField("default_value")
+    }
+    op = current().add_op(node.op, inputs, attrs)
+    current().steps[op].is_copy = True
+    for output in op.outputs:
+        output.shape.assert_is_compatible_with(None)  # A shape function may yield a negative size, which raises here.
+    return op
+
+
+def _constants(op: tf.Operation) -> list[tf.Tensor] | None:
+    outputs = [current().folded(tensor) for tensor in op.outputs]
+    return None if not outputs or outputs[0] is op.outputs[0] else outputs
+
+
+def _could_decide_a_shape(tensor: tf.Tensor) -> bool:
+    size = tensor.shape.num_elements()
+    return size is not None and size <= SMALL and (tensor.dtype.is_integer or tensor.dtype.is_bool)
+
+
+def _without_node(message: str) -> str:
+    """Remove the scratch node's definition from one of TensorFlow's messages."""
+    message = re.sub(r" for '\{\{node .*\)' with input shapes", ", with the input shapes", message, flags=re.DOTALL)
+    return " ".join(message.split()).rstrip(". ") + "."

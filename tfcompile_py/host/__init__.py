@@ -1,0 +1,1 @@
+"""The process that the compiler runs in: its terminal and its environment."""

@@ -1,0 +1,1 @@
+"""Load and call a compiled model. Nothing here imports TensorFlow."""

@@ -1,0 +1,59 @@
+"""The general way to call one signature: any arguments that can be made to fit, and a message for those that cannot."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from tfcompile_py.artifacts.wording import describe_shape
+from tfcompile_py.errors import InputError
+from tfcompile_py.runtime import arguments, memory
+from tfcompile_py.runtime.engine import Engine
+from tfcompile_py.runtime.results import Results, results_type
+
+
+class Caller:
+    def __init__(self, engine: Engine, key: str) -> None:
+        self._engine = engine
+        routines = enumerate(engine.artifact.layout.routines)
+        self.signatures = {index: routine.signature for index, routine in routines if routine.key == key}
+        first = next(iter(self.signatures.values()))
+        self._feeds = first.feeds
+        self._takes_out = all(port.name != "out" for port in first.feeds)
+        self.results_type = results_type(tuple(port.name for port in first.fetches))
+
+    def __call__(self, /, *positional: Any, **named: Any) -> Results:
+        out = named.pop("out", None) if self._takes_out else None
+        values = zip(self._feeds, arguments.bind(self._feeds, positional, named), strict=True)
+        feeds = [arguments.convert(value, port.dtype, f"feed {port.name!r}") for port, value in values]
+        index, batch = self._select(feeds)
+        ports = self.signatures[index].fetches
+        given = [None] * len(ports) if out is None else arguments.given_outputs(ports, out)
+        fetches: list[np.ndarray] = []
+        for port, value in zip(ports, given, strict=True):
+            shape = tuple(batch if size < 0 else size for size in port.shape)
+            if value is None:
+                fetches.append(memory.new_result(shape, port.dtype))
+                continue
+            fetch = arguments.check_output(value, port, shape)
+            if any(np.may_share_memory(fetch, other) for other in fetches):
+                raise InputError(f"out= for fetch {port.name!r} overlaps another buffer of out=")
+            # Generated code uses its outputs as scratch space while it still reads its inputs.
+            feeds = [feed.copy() if np.may_share_memory(feed, fetch) else feed for feed in feeds]
+            fetches.append(fetch)
+        return self.results_type(self._engine.run(index, batch, feeds, fetches))
+
+    def _select(self, feeds: Sequence[np.ndarray]) -> tuple[int, int]:
+        """Return the routine that takes these shapes, and the batch."""
+        for index, signature in self.signatures.items():
+            outcome = arguments.match_shapes(signature.feeds, feeds)
+            if isinstance(outcome, int):
+                return index, outcome
+        if len(self.signatures) == 1:
+            raise InputError(outcome)
+        offered = "; ".join(self._shapes(signature.feeds) for signature in self.signatures.values())
+        raise InputError(f"the model was not compiled for {self._shapes(feeds)}. It takes: {offered}")
+
+    def _shapes(self, tensors: Sequence[Any]) -> str:
+        pairs = zip(self._feeds, tensors, strict=True)
+        return ", ".join(f"{port.name!r} {describe_shape(tensor.shape)}" for port, tensor in pairs)

@@ -1,0 +1,1 @@
+"""Which programs one object holds, and why that is right."""
