@@ -15,6 +15,7 @@ from tfcompile_py.errors import (
     TargetError,
     UnsupportedError,
 )
+from tfcompile_py.host.version import __version__ as __version__
 
 if TYPE_CHECKING:
     from tfcompile_py.api import compile, load, verify
@@ -22,8 +23,6 @@ if TYPE_CHECKING:
     from tfcompile_py.limits import Limits
     from tfcompile_py.runtime.model import Model
     from tfcompile_py.runtime.results import Results
-
-__version__ = "0.1.0"
 
 __all__ = [
     "ArtifactError",

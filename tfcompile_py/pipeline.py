@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from tfcompile_py import cache
-from tfcompile_py.abi import Layout
+from tfcompile_py.abi import Layout, Routine
 from tfcompile_py.artifacts.artifact import Artifact, Cpu
 from tfcompile_py.artifacts.writing import dumper
 from tfcompile_py.errors import ConfigError, GraphError, LimitError
@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from tfcompile_py.codegen import Check
     from tfcompile_py.runtime.engine import Engine
     from tfcompile_py.runtime.model import Model
+    from tfcompile_py.schedule import Schedule
     from tfcompile_py.variants.lowering import Variant
 
 
@@ -63,14 +64,20 @@ def _build(options: Options, variants: Sequence[Variant] | None) -> Artifact:
     # Letting go of the source frees a copy of the weights before code generation needs the memory.
     variants = variants or [dataclasses.replace(variant, source=None) for variant in lower(options)]
     with stage("Optimising"):
+        optimized = [_optimize(variant, options) for variant in variants]
+    with stage("Scheduling"):
         from tfcompile_py import codegen
 
-        sources = [codegen.Source(variant.routine, _optimize(variant, options)) for variant in variants]
+        routines = [variant.routine for variant in variants]
+        scheduled = [
+            codegen.ScheduledRoutine(routine, _schedule(routine, programs, options))
+            for routine, programs in zip(routines, optimized, strict=True)
+        ]
     with stage("Recording the self-test"):
         checks = _record_checks(variants) if options.selftest else []
     with stage("Generating code"):
         compiled = codegen.build_object(
-            sources,
+            scheduled,
             targets,
             options.prefix,
             threads=options.threads,
@@ -149,6 +156,14 @@ def _optimize(variant: Variant, options: Options) -> list[Program]:
         if dump:
             dump("optimized.mlir", print_module(optimized[-1]))
     return optimized
+
+
+def _schedule(routine: Routine, programs: Sequence[Program], options: Options) -> list[Schedule]:
+    from tfcompile_py.schedule import make_schedule
+
+    folders = [f"{routine.symbol}.batch{size}" for size in routine.batch_sizes] or [routine.symbol]
+    pairs = zip(programs, folders, strict=True)
+    return [make_schedule(program, options.dump_dir and options.dump_dir / folder) for program, folder in pairs]
 
 
 def _record_checks(variants: Sequence[Variant]) -> list[Check]:

@@ -17,7 +17,7 @@ from tfcompile_py.codegen import Check
 from tfcompile_py.ir.printer import print_module
 from tfcompile_py.ir.signature import Variable
 from tfcompile_py.schedule import chains, make_schedule
-from tfcompile_py.schedule.steps import Branch, Kernel
+from tfcompile_py.schedule.steps import Branch, Fusion
 
 STACK_BYTES = 16 << 10  # As docs/generated-code.md states.
 RANDOM = np.random.default_rng(2)
@@ -31,11 +31,11 @@ BUILD = """
 import hashlib, os, sys
 if sys.argv[1]:
     os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])
-from tfcompile_py import abi, codegen, target
+from tfcompile_py import abi, codegen, schedule, target
 from tfcompile_py.ir.reader import read_module
 program = read_module(sys.stdin.read())
 for _ in range(2):
-    source = codegen.Source(abi.Routine("", "m_run", program.signature), [program])
+    source = codegen.ScheduledRoutine(abi.Routine("", "m_run", program.signature), [schedule.make_schedule(program)])
     print(hashlib.sha256(codegen.build_object([source], target.resolve_targets(), "m").data).hexdigest())
 """
 
@@ -107,7 +107,7 @@ def chain(x):
 def test_a_long_chain_is_cut_into_kernels_that_are_compiled_once(tmp_path):
     x = np.arange(40, dtype=np.int32)
     program = lower(chain, x)
-    assert sum(isinstance(step, Kernel) for step in make_schedule(program).steps) >= 30
+    assert sum(isinstance(step, Fusion) for step in make_schedule(program).steps) >= 30
     assert_matches_interpreter(program, x)
     Built(source(program), dump_dir=tmp_path)
     assert len(re.findall(r"^define", (tmp_path / "optimized.ll").read_text(), re.MULTILINE)) < 12

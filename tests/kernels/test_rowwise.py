@@ -8,9 +8,10 @@ from tests.support.general_plans import garbage, run_plan
 from tests.support.optimized import CPUS, check, noise, outline
 from tfcompile_py.ir import TensorType, Value
 from tfcompile_py.ir.view import View
-from tfcompile_py.kernels.draft import F32, Kernel
+from tfcompile_py.kernels.draft import F32
 from tfcompile_py.kernels.formula import Formula, Step
 from tfcompile_py.kernels.rowwise import Rowwise
+from tfcompile_py.kernels.task import Claim
 from tfcompile_py.target import resolve_targets
 
 # The function, and how many units in the last place it may be off.
@@ -35,7 +36,7 @@ def test_functions_are_accurate_everywhere(name, cpu):
     formula = Formula((Step("input", detail=0), Step(name, (0,))), (View.dense(operand, x.shape),))
     (target,) = resolve_targets(cpu=cpu)
     (result,) = run_plan(
-        Kernel(Rowwise(formula, x.shape), (operand,)).plan(target), target, [x], [garbage(x.shape, F32)]
+        Claim(Rowwise(formula, x.shape), (operand,)).plan(target), target, [x], [garbage(x.shape, F32)]
     )
     function, units = FUNCTIONS[name]
     with np.errstate(all="ignore"):

@@ -12,9 +12,9 @@ from tfcompile_py.errors import LimitError, TargetError
 from tfcompile_py.llvm.lowering import rewrite
 from tfcompile_py.llvm.machine import WEIGHTS, Unit, Weights, emit_object
 from tfcompile_py.runtime.jit import Library
-from tfcompile_py.target import Target, resolve_targets
+from tfcompile_py.target import host_target, resolve_targets
 
-HOST = Target.host()
+HOST = host_target()
 PLAIN = HOST.baseline()
 SHORT = {"half": np.float16, "bfloat": ml_dtypes.bfloat16}
 EVERY_PATTERN = np.arange(1 << 16, dtype=np.uint16)

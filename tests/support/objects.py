@@ -9,11 +9,12 @@ import numpy as np
 from tests.support.general_plans import garbage, guarded
 from tfcompile_py import interpreter
 from tfcompile_py.abi import Routine
-from tfcompile_py.codegen import Source, build_object
+from tfcompile_py.codegen import ScheduledRoutine, build_object
 from tfcompile_py.ir import Block, Op, Program, Value
 from tfcompile_py.ir.reader import read_module
 from tfcompile_py.ir.signature import Signature
 from tfcompile_py.runtime.jit import Library
+from tfcompile_py.schedule import make_schedule
 from tfcompile_py.target import resolve_targets
 
 _ADDRESS = ctypes.c_void_p
@@ -40,7 +41,7 @@ def claim(program, task):
 
 
 def source(program, symbol="model_run"):
-    return Source(Routine("", symbol, program.signature), [program])
+    return ScheduledRoutine(Routine("", symbol, program.signature), [make_schedule(program)])
 
 
 def batched_source(programs):
@@ -52,7 +53,9 @@ def batched_source(programs):
         return tuple(p if p.shape == q.shape else replace(p, shape=(-1, *p.shape[1:])) for p, q in pairs)
 
     signature = Signature(opened("feeds"), opened("fetches"))
-    return Source(Routine("", "model_run", signature, tuple(programs)), list(programs.values()))
+    return ScheduledRoutine(
+        Routine("", "model_run", signature, tuple(programs)), [*map(make_schedule, programs.values())]
+    )
 
 
 class Built:

@@ -13,7 +13,7 @@ import tensorflow as tf
 import tfcompile_py
 from tests.support.toolchains import INSPECTED, RUN, require, x86
 from tfcompile_py.abi import Status
-from tfcompile_py.target import Target
+from tfcompile_py.target import host_target
 
 ANY_X86 = "x86-64,x86-64-v3,x86-64-v4"
 SLOW = {"windows", "windows-msvc", "riscv64-vector", "macos-x86-64", "android-arm64", "cortex-m7"}
@@ -141,7 +141,7 @@ def read_object(tool, folder, *options):
 @pytest.mark.parametrize("name", rows(RUN))
 def test_results_match_tensorflow(name, built):
     RUN[name].require()
-    if name == "x86-64-v4" and not Target.host().has("avx512vl"):
+    if name == "x86-64-v4" and not host_target().has("avx512vl"):
         pytest.skip("needs a CPU with AVX-512, which QEMU does not emulate")
     check_results(RUN[name], built(RUN[name]))
 

@@ -6,7 +6,7 @@ import sys
 import pytest
 
 from tfcompile_py.errors import TargetError
-from tfcompile_py.target import Target, depends_on_host, resolve_targets, why_not_runnable
+from tfcompile_py.target import depends_on_host, host_target, resolve_targets, why_not_runnable
 from tfcompile_py.target.triples import EXAMPLES, parse_triple
 
 X86 = "x86_64-linux-gnu"
@@ -74,7 +74,7 @@ def test_a_list_of_cpus_comes_weakest_first_without_repeats():
 
 
 def test_the_host_is_the_default_and_agrees_with_llvm():
-    host = Target.host()
+    host = host_target()
     assert resolve_targets("", "", "") == resolve_targets(cpu="native") == [host]
     assert resolve_targets(host.triple, host.cpu, host.features) == [host]
     assert depends_on_host(None, "x86-64") and depends_on_host(X86, "native") and not depends_on_host(X86, "")
@@ -117,7 +117,7 @@ def test_unrelated_noise_in_the_child_is_no_error(monkeypatch):
 
 
 def test_what_this_machine_cannot_run_is_named():
-    host = Target.host()
+    host = host_target()
     assert why_not_runnable(host.triple, host.cpu, host.features) == ""
     assert "built for wasm32" in why_not_runnable("wasm32-unknown-wasi", "mvp", "")
     if host.architecture == "x86_64":  # No CPU has both.

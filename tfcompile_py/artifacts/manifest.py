@@ -11,9 +11,9 @@ from typing import Any
 
 import numpy as np
 
-from tfcompile_py import __version__
 from tfcompile_py.abi import Layout, Routine
 from tfcompile_py.errors import ArtifactError
+from tfcompile_py.host.version import __version__
 from tfcompile_py.ir.signature import Port, Signature, Variable
 
 FORMAT = 1

@@ -22,7 +22,7 @@ from tfcompile_py.artifacts.artifact import Artifact
 from tfcompile_py.errors import ConfigError
 from tfcompile_py.frontends.files import model_name
 from tfcompile_py.options import Options
-from tfcompile_py.target import Target, depends_on_host
+from tfcompile_py.target import depends_on_host, host_target
 
 SIZE_VARIABLE = "TFCOMPILE_PY_CACHE_MB"
 DEFAULT_MEGABYTES = 2048
@@ -75,7 +75,7 @@ def _key(options: Options) -> str | None:
     # Paths count by their names and contents, so that another checkout finds the same entry.
     settings = {name: value.name if isinstance(value, Path) else value for name, value in vars(options).items()}
     del settings["cache_dir"]
-    host = Target.host() if depends_on_host(options.target_triple, options.target_cpu) else None
+    host = host_target() if depends_on_host(options.target_triple, options.target_cpu) else None
     machine = host and (host.triple, host.cpu, host.features, host.l1_bytes, host.l2_bytes)
     facts = (settings, model_name(options.graph), contents, machine, _compiler())
     return hashlib.sha256(ascii(facts).encode()).hexdigest()

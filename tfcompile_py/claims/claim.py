@@ -14,10 +14,10 @@ from tfcompile_py.ir.view import NotAView, View
 from tfcompile_py.kernels import strips
 from tfcompile_py.kernels.concatenation import Concatenation
 from tfcompile_py.kernels.convolution import Convolution
-from tfcompile_py.kernels.draft import Kernel, Task
 from tfcompile_py.kernels.formula import Formula
 from tfcompile_py.kernels.matmul import Matmul
 from tfcompile_py.kernels.rowwise import Rowwise
+from tfcompile_py.kernels.task import Claim, Task
 from tfcompile_py.kernels.window import Window
 from tfcompile_py.kernels.winograd import Winograd, choose_tile_size
 from tfcompile_py.passes.graph import Graph, has_effects, is_f32, is_static
@@ -140,4 +140,4 @@ def _claimed(graph: Graph, last: Op, task: Task) -> Op:
             copies[op.result] = Value(op.result.type)
             region.ops.append(replace(op, operands=[copies[v] for v in op.operands], results=[copies[op.result]]))
     region.results.append(copies[last.result])
-    return Op("claimed", operands, last.results, {"task": Kernel(task, tuple(operands))}, [region], last.location)
+    return Op("claimed", operands, last.results, {"task": Claim(task, tuple(operands))}, [region], last.location)

@@ -5,8 +5,9 @@ from dataclasses import replace
 
 from tfcompile_py.claims.fusion import Arrange, Fuser
 from tfcompile_py.ir import Op, Value
+from tfcompile_py.ir.slide import Slide
 from tfcompile_py.ir.view import NotAView, View
-from tfcompile_py.kernels.convolution import Convolution, Slide
+from tfcompile_py.kernels.convolution import Convolution
 from tfcompile_py.kernels.matmul import Matmul
 from tfcompile_py.kernels.rowwise import IDENTITIES
 from tfcompile_py.kernels.window import MOST_COLUMN_TAPS, Window

@@ -11,8 +11,8 @@ from typing import Any
 
 import click
 
-from tfcompile_py import __version__
 from tfcompile_py.errors import Error
+from tfcompile_py.host.version import __version__
 
 _MODULES = {
     "compile": "compile_command",

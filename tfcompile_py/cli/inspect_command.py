@@ -20,7 +20,7 @@ from tfcompile_py.options import Options
 
 if TYPE_CHECKING:
     from tfcompile_py.frontends.tensorflow.inspection import Inspection
-    from tfcompile_py.frontends.tensorflow.source import Source
+    from tfcompile_py.frontends.tensorflow.source import LoadedModel
 
 _HELP = """\b
 Examples:
@@ -70,7 +70,7 @@ def _section(title: str, rows: Iterable[Sequence[str]]) -> None:
     click.echo()
 
 
-def _show_signatures(source: "Source") -> None:
+def _show_signatures(source: "LoadedModel") -> None:
     _section(
         "Signatures",
         (

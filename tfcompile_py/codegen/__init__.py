@@ -1,7 +1,7 @@
-"""Turn programs into one object: XLA's kernels, our own, and a driver that needs no runtime."""
+"""Turn schedules into one object: XLA's kernels, our own, and a driver that needs no runtime."""
 
-from tfcompile_py.codegen.build import CompiledObject, Source, build_object
+from tfcompile_py.codegen.build import CompiledObject, ScheduledRoutine, build_object
 from tfcompile_py.codegen.profile import ProfiledStep
 from tfcompile_py.codegen.selftest import Check
 
-__all__ = ["Check", "CompiledObject", "ProfiledStep", "Source", "build_object"]
+__all__ = ["Check", "CompiledObject", "ProfiledStep", "ScheduledRoutine", "build_object"]

@@ -10,25 +10,23 @@ from llvmlite import ir
 from tfcompile_py.abi import Layout, Routine
 from tfcompile_py.codegen import profile as profiling
 from tfcompile_py.codegen.batches import emit_batches
-from tfcompile_py.codegen.driver import Variant, emit_driver
+from tfcompile_py.codegen.driver import CpuCode, emit_driver
 from tfcompile_py.codegen.entry import ROUTINE_PARAMETERS, Entries, routine_name, selftest_subject
 from tfcompile_py.codegen.kernel_set import KernelSet
 from tfcompile_py.codegen.profile import ProfiledStep, Profiler
 from tfcompile_py.codegen.selftest import Check, selftest_bytes
 from tfcompile_py.codegen.state import lay_out_state
 from tfcompile_py.errors import LimitError
-from tfcompile_py.ir import Program
 from tfcompile_py.llvm.functions import call, define, round_up
 from tfcompile_py.llvm.machine import Unit, Weights, emit_object
-from tfcompile_py.schedule import Schedule, make_schedule
-from tfcompile_py.schedule.steps import ALIGNMENT
+from tfcompile_py.schedule.steps import ALIGNMENT, Schedule
 from tfcompile_py.target import Target
 
 
 @dataclass(frozen=True)
-class Source:
+class ScheduledRoutine:
     routine: Routine
-    programs: Sequence[Program]  # One, or one for each of the routine's batch sizes.
+    schedules: Sequence[Schedule]  # One, or one for each of the routine's batch sizes.
 
 
 @dataclass(frozen=True)
@@ -39,7 +37,7 @@ class CompiledObject:
 
 
 def build_object(
-    sources: Sequence[Source],
+    scheduled: Sequence[ScheduledRoutine],
     targets: Sequence[Target],
     prefix: str,
     *,
@@ -49,9 +47,9 @@ def build_object(
     max_workspace_bytes: int | None = None,
     dump_dir: Path | None = None,
 ) -> CompiledObject:
-    """Compile optimised programs. At run time the object picks the last of `targets` that the CPU supports."""
-    routines = tuple(source.routine for source in sources)
-    schedules = [_schedule(source, dump_dir) for source in sources]
+    """Compile schedules. At run time the object picks the last of `targets` that the CPU supports."""
+    routines = tuple(each.routine for each in scheduled)
+    schedules = [each.schedules for each in scheduled]
     every_schedule = [schedule for group in schedules for schedule in group]
     limit = _workspace_limit(max_workspace_bytes, targets[0])
     _check_workspace(max(schedule.temporary_bytes for schedule in every_schedule), limit)
@@ -59,12 +57,12 @@ def build_object(
     weights, profiler = Weights(), Profiler() if profile else None
     units, workspace_bytes = [], 0
     for number, target in enumerate(targets):
-        variant = Variant(ir.Module(), KernelSet(target), weights, threads, profiler)
+        code = CpuCode(ir.Module(), KernelSet(target), weights, threads, profiler)
         names = [routine_name(number, index) for index in range(len(routines))]
         for name, routine, group in zip(names, routines, schedules, strict=True):
-            workspace_bytes = max(workspace_bytes, _emit_routine(variant, name, routine, group))
-        kernels = variant.kernels
-        units.append(Unit(target, [str(variant.module), *kernels.generated.values()], names, [*kernels.loops.values()]))
+            workspace_bytes = max(workspace_bytes, _emit_routine(code, name, routine, group))
+        kernels = code.kernels
+        units.append(Unit(target, [str(code.module), *kernels.generated.values()], names, [*kernels.loops.values()]))
     _check_workspace(workspace_bytes, limit)
 
     is_random = any(schedule.is_random for schedule in every_schedule)
@@ -89,24 +87,16 @@ def build_object(
     )
 
 
-def _schedule(source: Source, dump_dir: Path | None) -> list[Schedule]:
-    folders = [f"{source.routine.symbol}.batch{size}" for size in source.routine.batch_sizes] or [source.routine.symbol]
-    pairs = zip(source.programs, folders, strict=True)
-    return [make_schedule(program, dump_dir and dump_dir / folder) for program, folder in pairs]
-
-
-def _emit_routine(variant: Variant, name: str, routine: Routine, schedules: Sequence[Schedule]) -> int:
+def _emit_routine(code: CpuCode, name: str, routine: Routine, schedules: Sequence[Schedule]) -> int:
     """Return the bytes of workspace that it needs, with room to align them."""
-    drivers = [emit_driver(variant, schedule) for schedule in schedules]
-    with define(variant.module, variant.kernels.target, name, ROUTINE_PARAMETERS) as (b, arguments):
+    drivers = [emit_driver(code, schedule) for schedule in schedules]
+    with define(code.module, code.kernels.target, name, ROUTINE_PARAMETERS) as (b, arguments):
         batch, buffers, unaligned, pool = arguments
         workspace = round_up(unaligned, ALIGNMENT)
         if routine.batch_sizes:
             by_size = dict(zip(routine.batch_sizes, drivers, strict=True))
             ports = max(schedule.port_count for schedule in schedules)
-            needed = emit_batches(
-                b, routine.signature, by_size, variant.weights, ports, (batch, buffers, workspace, pool)
-            )
+            needed = emit_batches(b, routine.signature, by_size, code.weights, ports, (batch, buffers, workspace, pool))
         else:
             (driver,) = drivers
             call(b, driver.name, buffers, workspace, pool)

@@ -24,7 +24,7 @@ from tfcompile_py.schedule.steps import (
     Claimed,
     Copy,
     Draw,
-    Kernel,
+    Fusion,
     Library,
     Loop,
     Schedule,
@@ -41,7 +41,7 @@ _UNKNOWN_TRIPS = 8
 
 
 @dataclass(frozen=True)
-class Variant:
+class CpuCode:
     """The code for one CPU as it is being written, and what it shares with the rest of the object."""
 
     module: ir.Module
@@ -69,8 +69,8 @@ class _Scope:
     in_loop: bool = False
 
 
-def emit_driver(variant: Variant, schedule: Schedule) -> Driver:
-    writer = _Writer(variant, schedule)
+def emit_driver(code: CpuCode, schedule: Schedule) -> Driver:
+    writer = _Writer(code, schedule)
     name, cycles = writer.function(schedule.steps)
     return Driver(name, writer.workspace_bytes, cycles)
 
@@ -78,13 +78,13 @@ def emit_driver(variant: Variant, schedule: Schedule) -> Driver:
 class _Writer:
     """Each method that writes steps returns an estimate of their cycles."""
 
-    def __init__(self, variant: Variant, schedule: Schedule) -> None:
-        self._variant, self._schedule = variant, schedule
-        self._constant_offsets = [variant.weights.add(constant) for constant in schedule.constants]
+    def __init__(self, code: CpuCode, schedule: Schedule) -> None:
+        self._code, self._schedule = code, schedule
+        self._constant_offsets = [code.weights.add(constant) for constant in schedule.constants]
         self.workspace_bytes = schedule.temporary_bytes
 
     def function(self, steps: Sequence[Step]) -> tuple[str, float]:
-        module, target = self._variant.module, self._variant.kernels.target
+        module, target = self._code.module, self._code.kernels.target
         name = f"steps.{len(module.globals)}"
         with define(module, target, name, [ADDRESS] * 3, internal=True) as (b, arguments):
             b.function.args[0].add_attribute("noalias")
@@ -103,8 +103,8 @@ class _Writer:
 
     def _step(self, scope: _Scope, step: Step) -> float:
         match step:
-            case Kernel():
-                return self._kernel(scope, step)
+            case Fusion():
+                return self._fusion(scope, step)
             case Claimed() | Library():
                 return self._plan(scope, step)
             case Copy():
@@ -128,24 +128,24 @@ class _Writer:
         return (base + buffer.offset).view(buffer.type.dtype)
 
     def _timing(self, scope: _Scope, name: str, locations: tuple[str, ...], flops: int = 0) -> AbstractContextManager:
-        profiler = self._variant.profiler
+        profiler = self._code.profiler
         return profiler.timing(scope.b, ProfiledStep(name, locations, flops)) if profiler else nullcontext()
 
-    def _kernel(self, scope: _Scope, kernel: Kernel) -> float:
-        if not any(result.type.size for result in kernel.results):
+    def _fusion(self, scope: _Scope, fusion: Fusion) -> float:
+        if not any(result.type.size for result in fusion.results):
             return 0
-        buffers = [*kernel.operands, *kernel.results]
-        with self._timing(scope, f"xla {kernel.name}", kernel.locations):
+        buffers = [*fusion.operands, *fusion.results]
+        with self._timing(scope, f"xla {fusion.name}", fusion.locations):
             call(
                 scope.b,
-                self._variant.kernels.add_kernel(kernel, scope.in_loop),
+                self._code.kernels.add_fusion(fusion, scope.in_loop),
                 *(self._pointer(scope, each) for each in buffers),
             )
-        return sum(result.type.size for result in kernel.results)
+        return sum(result.type.size for result in fusion.results)
 
     def _plan(self, scope: _Scope, step: Claimed | Library) -> float:
-        variant = self._variant
-        plan = plan_step(step, variant.kernels, variant.threads)
+        code = self._code
+        plan = plan_step(step, code.kernels, code.threads)
         parameters = Parameters(
             [buffer.type.dtype for buffer in step.operands],
             [buffer.type.dtype for buffer in step.results],
@@ -155,14 +155,14 @@ class _Writer:
         private, stride = scratch + aligned(plan.scratch_bytes), aligned(plan.private_bytes)
         pointers = [
             *(self._pointer(scope, buffer) for buffer in (*step.operands, *step.results)),
-            *(weights_at(scope.b, variant.weights.add(constant)) for constant in plan.constants),
+            *(weights_at(scope.b, code.weights.add(constant)) for constant in plan.constants),
             scope.workspace + scratch,
             scope.workspace + private,
         ]
         with self._timing(scope, plan.name, step.locations, plan.flops):
             for phase in filter(lambda phase: phase.parts, plan.phases):
-                workers = count_workers(phase, variant.threads)
-                name = variant.kernels.add_phase(plan.name, phase, parameters, workers, stride)
+                workers = count_workers(phase, code.threads)
+                name = code.kernels.add_phase(plan.name, phase, parameters, workers, stride)
                 call(scope.b, name, *pointers, *([scope.pool] if workers > 1 else []))
                 self.workspace_bytes = max(self.workspace_bytes, private + workers * stride)
         weight_bytes = sum(constant.nbytes for constant in plan.constants)

@@ -1,4 +1,4 @@
-"""The kernels of one CPU variant, as functions of plain pointers. Equal code is kept once."""
+"""The kernels of one CPU, as functions of plain pointers. Equal code is kept once."""
 
 import hashlib
 import re
@@ -13,7 +13,7 @@ from tfcompile_py.codegen.threads import emit_launcher
 from tfcompile_py.kernels import Frame, Phase
 from tfcompile_py.llvm.builder import ADDRESS, POINTER, Builder, Expr, Pointer
 from tfcompile_py.llvm.functions import call, define, null
-from tfcompile_py.schedule.steps import Buffer, Function, Kernel
+from tfcompile_py.schedule.steps import Buffer, Function, Fusion
 from tfcompile_py.target import Target
 
 _ENTRY = "tfcompile.entry"  # What a module calls its one public function, until the module's hash is known.
@@ -73,20 +73,20 @@ class KernelSet:
             argument.add_attribute("noalias")  # It allows one buffer as two operands, since neither is written.
         return self._keep(self.generated, label, str(module))
 
-    def add_kernel(self, kernel: Kernel, in_loop: bool) -> str:
+    def add_fusion(self, fusion: Fusion, in_loop: bool) -> str:
         """A function of the operands and the results."""
-        buffers = [*kernel.operands, *kernel.results]
-        body = xla_ir.translate(kernel.function, _BODY, _least_alignment(buffers))
-        small = len(body) <= _INLINE_CHARACTERS and min(each.type.nbytes for each in kernel.results) <= _INLINE_BYTES
+        buffers = [*fusion.operands, *fusion.results]
+        body = xla_ir.translate(fusion.function, _BODY, _least_alignment(buffers))
+        small = len(body) <= _INLINE_CHARACTERS and min(each.type.nbytes for each in fusion.results) <= _INLINE_BYTES
         module = ir.Module()
         with define(module, self.target, _ENTRY, [ADDRESS] * len(buffers), inline=small and in_loop) as (b, pointers):
             sizes = [buffer.type.nbytes for buffer in buffers]
             arguments = _slots(b, [slot for pair in zip(pointers, sizes, strict=True) for slot in pair])
-            x, y, z = kernel.workgroups
+            x, y, z = fusion.workgroups
             with b.loop(z) as k, b.loop(y) as j, b.loop(x) as i:
-                frame = _slots(b, [_slots(b, kernel.workgroups), _slots(b, [i, j, k]), len(buffers), arguments])
+                frame = _slots(b, [_slots(b, fusion.workgroups), _slots(b, [i, j, k]), len(buffers), arguments])
                 b.call(_BODY, POINTER, [frame.value])
-        return self._keep(self.loops, kernel.name, _join(module, body))
+        return self._keep(self.loops, fusion.name, _join(module, body))
 
     def add_comparator(self, less: Function, buffers: Sequence[Buffer]) -> str:
         """A function of two pointers for each buffer, which returns a bool."""

@@ -21,7 +21,7 @@ from tfcompile_py.artifacts.writing import write_files
 from tfcompile_py.errors import ConfigError, Error, UnsupportedError
 from tfcompile_py.ir.signature import Port, Variable
 from tfcompile_py.options import Options
-from tfcompile_py.target import Target
+from tfcompile_py.target import host_target
 
 __all__ = ["BuildExt", "ModelExtension"]
 
@@ -85,7 +85,7 @@ class BuildExt(build_ext):
 
 def _portable_target() -> str:
     """A wheel runs on other machines than the one that builds it."""
-    return _X86_LEVELS if platform.machine().lower() in ("x86_64", "amd64") else Target.host().triple
+    return _X86_LEVELS if platform.machine().lower() in ("x86_64", "amd64") else host_target().triple
 
 
 def _describe(artifact: Artifact, library: str) -> bytes:

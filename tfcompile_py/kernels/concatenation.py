@@ -4,8 +4,10 @@ import itertools
 from dataclasses import dataclass
 
 from tfcompile_py.ir.view import View
-from tfcompile_py.kernels.draft import Draft, Task, side_by_side
+from tfcompile_py.kernels.draft import Draft
+from tfcompile_py.kernels.phases import side_by_side
 from tfcompile_py.kernels.plan import Phase
+from tfcompile_py.kernels.task import Task
 
 
 @dataclass(frozen=True)

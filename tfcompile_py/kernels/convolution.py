@@ -3,30 +3,15 @@
 import itertools
 import math
 from dataclasses import dataclass, field, replace
-from typing import NamedTuple
 
+from tfcompile_py.ir.slide import Slide
 from tfcompile_py.ir.view import Run, View, merge
-from tfcompile_py.kernels.draft import Draft, side_by_side
+from tfcompile_py.kernels.draft import Draft
 from tfcompile_py.kernels.formula import Formula
+from tfcompile_py.kernels.phases import side_by_side
 from tfcompile_py.kernels.plan import Phase
 from tfcompile_py.kernels.product import multiply
 from tfcompile_py.kernels.rowwise import map_rows
-
-
-class Slide(NamedTuple):
-    """How a window moves along one axis. Output o and tap t meet at o * stride + t * dilation - before."""
-
-    taps: int
-    outputs: int
-    stride: int = 1
-    dilation: int = 1
-    before: int = 0
-    spacing: int = 1  # Input elements stand this far apart, with zeros between: a transposed convolution.
-
-    @property
-    def reach(self) -> int:
-        """The distance from the first position that it reads to just past the last."""
-        return (self.outputs - 1) * self.stride + (self.taps - 1) * self.dilation + 1
 
 
 def as_rows(image: View) -> View:

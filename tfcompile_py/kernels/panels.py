@@ -11,9 +11,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfcompile_py.ir.view import Run, View, merge, offset_along
-from tfcompile_py.kernels.draft import F32, LINE, Draft, address, ceil_divide, extents
+from tfcompile_py.kernels.draft import F32, Draft, address
 from tfcompile_py.kernels.lanes import transpose
+from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame
+from tfcompile_py.kernels.sizes import LINE, ceil_divide
 from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
 
 

@@ -12,10 +12,12 @@ import numpy as np
 
 from tfcompile_py.ir.view import NotAView, View, innermost
 from tfcompile_py.kernels import thin
-from tfcompile_py.kernels.draft import F32, LINE, Draft, address, ceil_divide, even_step, extents, round_up
+from tfcompile_py.kernels.draft import F32, Draft, address
 from tfcompile_py.kernels.formula import Formula, Output
 from tfcompile_py.kernels.panels import Columns, InPlace, Packed, Repacked
+from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame, Phase
+from tfcompile_py.kernels.sizes import LINE, ceil_divide, even_step, round_up
 from tfcompile_py.kernels.sums import Sums, outer_depth, row_offsets
 from tfcompile_py.kernels.tiling import LATENCY, choose_tile
 from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer, llvm_type

@@ -6,10 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from tfcompile_py.ir.view import View, innermost
-from tfcompile_py.kernels.draft import F32, Draft, address, ceil_divide, even_step, extents, round_up
+from tfcompile_py.kernels.draft import F32, Draft, address
 from tfcompile_py.kernels.formula import FUNCTIONS, Formula, load_vector
 from tfcompile_py.kernels.lanes import combine_all, combine_lanes
+from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame, Phase
+from tfcompile_py.kernels.sizes import ceil_divide, even_step, round_up
 from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
 
 IDENTITIES = {"add": 0.0, "maximum": -math.inf, "minimum": math.inf}

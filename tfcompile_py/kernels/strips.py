@@ -8,9 +8,11 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
+from tfcompile_py.ir.slide import Slide
 from tfcompile_py.ir.view import Run, View
-from tfcompile_py.kernels.convolution import Convolution, Slide, pad
-from tfcompile_py.kernels.draft import Draft, run_parts
+from tfcompile_py.kernels.convolution import Convolution, pad
+from tfcompile_py.kernels.draft import Draft
+from tfcompile_py.kernels.phases import run_parts
 from tfcompile_py.kernels.plan import Frame, Phase
 from tfcompile_py.kernels.window import Window
 from tfcompile_py.llvm.builder import Builder, Expr, Mutable

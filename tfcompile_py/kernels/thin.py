@@ -3,10 +3,12 @@
 from collections.abc import Sequence
 
 from tfcompile_py.ir.view import Axis, View, innermost
-from tfcompile_py.kernels.draft import LINE, Draft, address, ceil_divide, even_step, extents
+from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.formula import Output
 from tfcompile_py.kernels.lanes import sum_each
+from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame, Phase
+from tfcompile_py.kernels.sizes import LINE, ceil_divide, even_step
 from tfcompile_py.kernels.sums import Sums, outer_depth, row_offsets
 from tfcompile_py.kernels.tiling import LATENCY
 from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 
-from tfcompile_py.kernels.draft import F32, LINE, ceil_divide
+from tfcompile_py.kernels.draft import F32
+from tfcompile_py.kernels.sizes import LINE, ceil_divide
 from tfcompile_py.target import Target
 
 # What a core does in a cycle, near enough for ranking tiles on any of them.

@@ -8,12 +8,15 @@ import itertools
 import math
 from dataclasses import dataclass, field
 
+from tfcompile_py.ir.slide import Slide
 from tfcompile_py.ir.view import View
-from tfcompile_py.kernels.convolution import Slide, as_rows, describe
-from tfcompile_py.kernels.draft import F32, Draft, address, ceil_divide, even_step, extents
+from tfcompile_py.kernels.convolution import as_rows, describe
+from tfcompile_py.kernels.draft import F32, Draft, address
 from tfcompile_py.kernels.formula import FUNCTIONS, Formula, Output
+from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame, Phase
 from tfcompile_py.kernels.rowwise import IDENTITIES
+from tfcompile_py.kernels.sizes import ceil_divide, even_step
 from tfcompile_py.llvm.builder import Builder, Expr, Index, Mutable, Pointer
 
 MOST_COLUMN_TAPS = 32  # They are unrolled.

@@ -13,10 +13,12 @@ import numpy as np
 
 from tfcompile_py.ir.view import View
 from tfcompile_py.kernels.convolution import Convolution
-from tfcompile_py.kernels.draft import F32, LINE, Draft, address, ceil_divide, even_step, extents, round_up, run_parts
+from tfcompile_py.kernels.draft import F32, Draft, address
 from tfcompile_py.kernels.formula import Formula, Output
+from tfcompile_py.kernels.phases import extents, run_parts
 from tfcompile_py.kernels.plan import Frame, Phase
 from tfcompile_py.kernels.product import multiply
+from tfcompile_py.kernels.sizes import LINE, ceil_divide, even_step, round_up
 from tfcompile_py.llvm.builder import Builder, Expr, Index
 
 # With zero and infinity, these and their negatives are the interpolation points. Those of the larger tile lose

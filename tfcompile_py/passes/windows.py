@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from tfcompile_py.ir import Op, Value
+from tfcompile_py.ir.slide import Slide
 from tfcompile_py.ir.view import View
-from tfcompile_py.kernels.convolution import Slide
 from tfcompile_py.passes.graph import RESHAPING, is_f32
 from tfcompile_py.passes.rewriter import Editor, rewrites
 from tfcompile_py.passes.shapes import edges, take

@@ -58,7 +58,7 @@ class Work:
 
 
 @dataclass(frozen=True)
-class Kernel(Work):
+class Fusion(Work):
     """Code that XLA generated, to be called once for each workgroup."""
 
     function: Function
@@ -109,7 +109,7 @@ class Branch:
     arms: Sequence[Sequence["Step"]]
 
 
-Step = Kernel | Claimed | Library | Copy | Draw | Loop | Branch
+Step = Fusion | Claimed | Library | Copy | Draw | Loop | Branch
 
 
 @dataclass(frozen=True)

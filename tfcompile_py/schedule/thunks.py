@@ -11,7 +11,7 @@ from tfcompile_py.ir import Op, TensorType
 from tfcompile_py.protos import xla_executable_pb2 as pb
 from tfcompile_py.schedule.hlo import Hlo, element_dtype
 from tfcompile_py.schedule.prepare import OPAQUE_CALL
-from tfcompile_py.schedule.steps import Branch, Buffer, Claimed, Copy, Draw, Function, Kernel, Library, Loop, Step
+from tfcompile_py.schedule.steps import Branch, Buffer, Claimed, Copy, Draw, Function, Fusion, Library, Loop, Step
 
 _FFT_TYPES = ("FFT", "IFFT", "RFFT", "IRFFT")
 
@@ -91,9 +91,9 @@ class ThunkReader:
     ) -> Library:
         return Library(name, self._hlo.locations(thunk.info.op_name), operands, results, attributes)
 
-    def _kernel(self, thunk: pb.Thunk) -> Kernel:
+    def _kernel(self, thunk: pb.Thunk) -> Fusion:
         kernel, name = thunk.kernel, thunk.info.op_name
-        return Kernel(
+        return Fusion(
             name,
             self._hlo.locations(name),
             [self._slice(argument.slice) for argument in kernel.operands],

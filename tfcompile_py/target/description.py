@@ -1,7 +1,6 @@
 """What kernel generators know about a CPU. All of it follows from names and features, so builds are reproducible."""
 
 from dataclasses import dataclass, field
-from functools import cache
 
 from tfcompile_py.target.triples import Triple, parse_triple
 from tfcompile_py.target.x86 import FEATURE_BITS
@@ -62,13 +61,6 @@ class Target:
         if self.architecture != "x86_64":
             return self
         return describe(parse_triple(self.triple), "x86-64", "", frozenset({"sse2"}))
-
-    @staticmethod
-    @cache
-    def host() -> "Target":
-        from tfcompile_py.target.resolve import resolve_targets
-
-        return resolve_targets()[0]
 
 
 def describe(triple: Triple, cpu: str, features: str, enabled: frozenset[str]) -> Target:

@@ -12,6 +12,11 @@ _HOST_CPU = "native"
 _NAME = re.compile(r"(?!help$|cpuhelp$)[\w.+-]+", re.ASCII)  # LLVM takes "help" as a request, not as a name.
 
 
+@cache
+def host_target() -> Target:
+    return resolve_targets()[0]
+
+
 def depends_on_host(triple: str | None, cpu: str | None) -> bool:
     """Whether the same options may mean another target on another machine."""
     return not triple or _HOST_CPU in _split(cpu)
@@ -33,7 +38,7 @@ def why_not_runnable(triple: str, cpu: str, features: str) -> str:
     built, here = parse_triple(triple), parse_triple(_host_triple())
     if (built.architecture, built.system) != (here.architecture, here.system):
         return f"it was built for {triple}, and this machine is {here.text}"
-    host = Target.host()
+    host = host_target()
     if built.architecture != "x86_64" or (cpu, features) in ((host.cpu, host.features), ("x86-64", "")):
         return ""
     missing = resolve_targets(triple, cpu, features)[0].enabled - host.enabled

@@ -10,9 +10,9 @@ from tests.support.general_plans import garbage, run_plan, type_of
 from tfcompile_py import interpreter
 from tfcompile_py.ir import Op, TensorType, Value
 from tfcompile_py.kernels import general
-from tfcompile_py.target import Target
+from tfcompile_py.target import host_target
 
-HOST = Target.host()
+HOST = host_target()
 SHAPED_LIKE = {
     "scalar": replace(HOST, vector_bytes=4, vector_registers=8),
     "narrow": replace(HOST, vector_bytes=16, vector_registers=16),

@@ -13,7 +13,7 @@ from tfcompile_py.frontends.tensorflow import graphs, guessing
 from tfcompile_py.frontends.tensorflow.graphs import GraphDef, node_of
 from tfcompile_py.frontends.tensorflow.handles import VARIABLE_OPS, variable_name
 from tfcompile_py.frontends.tensorflow.opening import open_parts, signature_key
-from tfcompile_py.frontends.tensorflow.source import Source
+from tfcompile_py.frontends.tensorflow.source import LoadedModel
 from tfcompile_py.frontends.tensorflow.source_model import SourceModel
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 from tfcompile_py.ir.program import Program
@@ -37,7 +37,11 @@ class Inspection:
 
 
 def inspect_source(
-    source: Source, config: Config | None, signature: str | None, shapes: Mapping[str, Sequence[int]], limits: Limits
+    source: LoadedModel,
+    config: Config | None,
+    signature: str | None,
+    shapes: Mapping[str, Sequence[int]],
+    limits: Limits,
 ) -> Inspection:
     limits.check("nodes", len(source.graph.node), source.label)
     part: Config | str
@@ -76,7 +80,7 @@ def inspect_source(
     return inspection
 
 
-def _signature_config(source: Source, key: str, limits: Limits) -> Config:
+def _signature_config(source: LoadedModel, key: str, limits: Limits) -> Config:
     signature = source.signatures[key]
     nodes = {node.name: node for node in source.graph.node}
 

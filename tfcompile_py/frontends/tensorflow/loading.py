@@ -12,7 +12,7 @@ from tfcompile_py.frontends.proto_files import proto_kind, read_proto
 from tfcompile_py.frontends.tensorflow.checkpoints import Checkpoint
 from tfcompile_py.frontends.tensorflow.graphs import GraphDef, ancestors, node_of
 from tfcompile_py.frontends.tensorflow.handles import VARIABLE_OPS, variable_name
-from tfcompile_py.frontends.tensorflow.source import Endpoint, Source, StoredSignature
+from tfcompile_py.frontends.tensorflow.source import Endpoint, LoadedModel, StoredSignature
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 from tfcompile_py.frontends.tensorflow.tracing import load_keras_file, trace
 from tfcompile_py.host.xla_flags import xla_flags_hidden
@@ -23,7 +23,7 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 
 @xla_flags_hidden()
-def load_source(model: Any, tags: Sequence[str] | str | None, checkpoint: str | os.PathLike[str] | None) -> Source:
+def load_source(model: Any, tags: Sequence[str] | str | None, checkpoint: str | os.PathLike[str] | None) -> LoadedModel:
     prefix = None if checkpoint is None else files.checkpoint_prefix(checkpoint)
     if prefix and not files.checkpoint_files(prefix):
         raise GraphError(f"there is no checkpoint at {checkpoint}: {prefix}.index does not exist")
@@ -39,7 +39,7 @@ def load_source(model: Any, tags: Sequence[str] | str | None, checkpoint: str | 
     return load_keras_file(Path(model)) if is_path else trace(model)
 
 
-def _load_file(path: Path, tags: Sequence[str] | str | None, prefix: Path | None) -> Source:
+def _load_file(path: Path, tags: Sequence[str] | str | None, prefix: Path | None) -> LoadedModel:
     proto_path = files.saved_model_file(path) or path
     kind = proto_kind(proto_path, GraphError)
     if kind == "Config":
@@ -73,7 +73,7 @@ def _choose_meta_graph(path: Path, saved_model: SavedModel, tags: Sequence[str] 
     return by_tags[wanted]
 
 
-def _from_proto(label: str, proto: GraphDef | MetaGraphDef, prefix: Path | None) -> Source:
+def _from_proto(label: str, proto: GraphDef | MetaGraphDef, prefix: Path | None) -> LoadedModel:
     meta_graph = proto if isinstance(proto, MetaGraphDef) else MetaGraphDef()
     graph = meta_graph.graph_def if proto is meta_graph else proto
     if not graph.node:
@@ -84,7 +84,9 @@ def _from_proto(label: str, proto: GraphDef | MetaGraphDef, prefix: Path | None)
         if not key.startswith("__saved_model_")
     }
     checkpoint = Checkpoint(prefix, graph, meta_graph.saver_def.restore_op_name) if prefix else None
-    return Source(label, graph, signatures, checkpoint.read_variable if checkpoint else None, _initializers(meta_graph))
+    return LoadedModel(
+        label, graph, signatures, checkpoint.read_variable if checkpoint else None, _initializers(meta_graph)
+    )
 
 
 def _initializers(meta_graph: MetaGraphDef) -> dict[str, str]:

@@ -11,7 +11,7 @@ from tfcompile_py.frontends import config
 from tfcompile_py.frontends.tensorflow.graphs import nearest_names, node_of
 from tfcompile_py.frontends.tensorflow.inlining import inline_calls
 from tfcompile_py.frontends.tensorflow.selection import Selector
-from tfcompile_py.frontends.tensorflow.source import Source
+from tfcompile_py.frontends.tensorflow.source import LoadedModel
 from tfcompile_py.frontends.tensorflow.source_model import SourceModel
 from tfcompile_py.frontends.tensorflow.variables import Variables
 from tfcompile_py.host.xla_flags import xla_flags_hidden
@@ -20,7 +20,7 @@ from tfcompile_py.limits import Limits
 
 @xla_flags_hidden()
 def open_parts(
-    source: Source,
+    source: LoadedModel,
     parts: Sequence[config.Config | str | None],
     limits: Limits,
     variables_to_feed: Sequence[str] | str = (),
@@ -50,7 +50,7 @@ def open_parts(
     ]
 
 
-def _initial_value(source: Source, limits: Limits, name: str) -> np.ndarray | None:
+def _initial_value(source: LoadedModel, limits: Limits, name: str) -> np.ndarray | None:
     if name not in source.initializers:
         return source.read_variable(name) if source.read_variable else None
     others = {other: tensor for other, tensor in source.initializers.items() if other != name}
@@ -61,7 +61,7 @@ def _initial_value(source: Source, limits: Limits, name: str) -> np.ndarray | No
         return reference.run([])[0]
 
 
-def signature_key(source: Source, key: str | None) -> str:
+def signature_key(source: LoadedModel, key: str | None) -> str:
     keys = list(source.signatures)
     if not keys:
         raise ConfigError(

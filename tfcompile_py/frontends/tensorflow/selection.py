@@ -12,7 +12,7 @@ from tfcompile_py.errors import ConfigError, GraphError, UnsupportedError
 from tfcompile_py.frontends.config import DTYPES, TYPE_NUMBERS, Config, checked_shape, shape_from_proto
 from tfcompile_py.frontends.tensorflow import graphs, op_defs, refusals, validation, weights
 from tfcompile_py.frontends.tensorflow.graphs import CONTROL, GraphDef, NodeDef, node_of, split_tensor, type_attr
-from tfcompile_py.frontends.tensorflow.source import Input, Output, Source, StoredSignature
+from tfcompile_py.frontends.tensorflow.source import Input, LoadedModel, Output, StoredSignature
 from tfcompile_py.limits import Limits
 
 
@@ -41,7 +41,7 @@ class Selection:
 class Selector:
     """Looks up tensors in one source, and selects subgraphs of it."""
 
-    def __init__(self, source: Source, limits: Limits) -> None:
+    def __init__(self, source: LoadedModel, limits: Limits) -> None:
         limits.check("nodes", len(source.graph.node), source.label)
         self._source = source
         self._limits = limits

@@ -42,7 +42,7 @@ class StoredSignature:
 
 
 @dataclass(frozen=True)
-class Source:
+class LoadedModel:
     label: str  # What messages call it.
     graph: GraphDef
     signatures: Mapping[str, StoredSignature] = field(default_factory=dict)

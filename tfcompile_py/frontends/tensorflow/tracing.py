@@ -10,14 +10,14 @@ from tfcompile_py.errors import GraphError, UnsupportedError
 from tfcompile_py.frontends.config import TYPE_NUMBERS, shape_from_proto
 from tfcompile_py.frontends.proto_files import proto_kind
 from tfcompile_py.frontends.tensorflow.graphs import AttrValue, set_node, shape_attr, take_name, type_attr
-from tfcompile_py.frontends.tensorflow.source import Endpoint, Source, StoredSignature
+from tfcompile_py.frontends.tensorflow.source import Endpoint, LoadedModel, StoredSignature
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 from tfcompile_py.frontends.tensorflow.weights import constant_attrs
 
 _WRAP_IT = "Pass tf.function(f, input_signature=[tf.TensorSpec(shape, dtype), ...]) instead."
 
 
-def load_keras_file(path: Path) -> Source:
+def load_keras_file(path: Path) -> LoadedModel:
     if not zipfile.is_zipfile(path):
         proto_kind(path, GraphError)
         raise GraphError(f"{path} is truncated or is not a Keras model. Copy or save it again.")
@@ -32,7 +32,7 @@ def load_keras_file(path: Path) -> Source:
     return _trace_keras(model, str(path))
 
 
-def trace(model: Any) -> Source:
+def trace(model: Any) -> LoadedModel:
     if isinstance(model, tf.types.experimental.ConcreteFunction):
         return _from_concrete_function(model, "the function")
     if isinstance(model, tf.types.experimental.PolymorphicFunction):
@@ -58,7 +58,7 @@ def _only_trace(function: Any) -> Any:
         raise GraphError(f"the tf.function has {len(traces)} traces and no input_signature. {_WRAP_IT}") from None
 
 
-def _trace_keras(model: Any, label: str) -> Source:
+def _trace_keras(model: Any, label: str) -> LoadedModel:
     if tf.keras.backend.backend() != "tensorflow":
         raise UnsupportedError(f"Keras is using {tf.keras.backend.backend()}. Set KERAS_BACKEND=tensorflow.")
     structure = _keras_inputs(model, label)
@@ -85,7 +85,7 @@ def _keras_inputs(model: Any, label: str) -> Any:
     return tf.keras.Input(shape[1:], dtype=model.input_dtype, name="inputs")
 
 
-def _from_concrete_function(function: Any, label: str, input_names: list[str] | None = None) -> Source:
+def _from_concrete_function(function: Any, label: str, input_names: list[str] | None = None) -> LoadedModel:
     graph = function.graph.as_graph_def()
     nodes = {node.name: node for node in graph.node}
     argument_count = len(function.inputs) - len(function.captured_inputs)
@@ -126,7 +126,7 @@ def _from_concrete_function(function: Any, label: str, input_names: list[str] | 
     keys = map(str, sorted(results)) if is_flat_dict else (f"output_{i}" for i in range(len(function.outputs)))
     outputs = {key: Endpoint(output.name) for key, output in zip(keys, function.outputs, strict=True)}
     effects = tuple(sorted(op.name for op in function.graph.control_outputs))
-    return Source(label, graph, {"serving_default": StoredSignature(inputs, outputs, effects)}, values.get)
+    return LoadedModel(label, graph, {"serving_default": StoredSignature(inputs, outputs, effects)}, values.get)
 
 
 def _argument_name(node: Any) -> str:

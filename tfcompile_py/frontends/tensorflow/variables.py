@@ -14,7 +14,7 @@ from tfcompile_py.frontends.tensorflow.graphs import NodeDef
 from tfcompile_py.frontends.tensorflow.reference_variables import convert_reference_variables
 from tfcompile_py.frontends.tensorflow.refusals import type_name
 from tfcompile_py.frontends.tensorflow.selection import Selection
-from tfcompile_py.frontends.tensorflow.source import Source
+from tfcompile_py.frontends.tensorflow.source import LoadedModel
 from tfcompile_py.ir.signature import Variable
 from tfcompile_py.limits import Limits
 
@@ -24,7 +24,7 @@ class Variables:
 
     def __init__(
         self,
-        source: Source,
+        source: LoadedModel,
         selections: Sequence[Selection],
         declared: Sequence[config.Variable],
         to_feed: Sequence[str] | str,

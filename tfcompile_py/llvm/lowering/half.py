@@ -13,9 +13,9 @@ import ml_dtypes
 import numpy as np
 from llvmlite import ir
 
-from tfcompile_py.kernels.general.elements import narrow, widen
 from tfcompile_py.llvm.builder import Expr, llvm_type
 from tfcompile_py.llvm.lowering.substitutes import Substitutes
+from tfcompile_py.llvm.short_floats import narrow, widen
 from tfcompile_py.target import Target
 
 _DTYPES = {

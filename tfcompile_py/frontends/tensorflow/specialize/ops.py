@@ -7,10 +7,11 @@ from typing import Any
 from tfcompile_py.frontends.tensorflow import op_defs
 from tfcompile_py.frontends.tensorflow.graphs import NodeDef
 from tfcompile_py.frontends.tensorflow.specialize.expansions import RULES
-from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import ArrayHandle, Value
+from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import Value
 from tfcompile_py.frontends.tensorflow.specialize.scratch.registry import xla_kernels
 from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import (
     SMALL,
+    ArrayHandle,
     Block,
     InvalidNode,
     Refusal,

@@ -8,8 +8,8 @@ from dataclasses import replace
 
 from tfcompile_py.frontends.tensorflow.specialize.expansions.rules import check, expands
 from tfcompile_py.frontends.tensorflow.specialize.expansions.tensor_lists import pieces
-from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import ArrayHandle, TensorList
-from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import current
+from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import TensorList
+from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import ArrayHandle, current
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
 

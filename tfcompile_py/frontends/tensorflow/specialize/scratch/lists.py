@@ -11,7 +11,13 @@ from typing import TypeAlias
 import numpy as np
 
 from tfcompile_py.frontends.tensorflow.specialize.scratch import spans
-from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import InvalidNode, Refusal, UnknownShape, current
+from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import (
+    ArrayHandle,
+    InvalidNode,
+    Refusal,
+    UnknownShape,
+    current,
+)
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
 # isort: split
@@ -22,15 +28,6 @@ UNBOUNDED_LIST = Refusal(
     f"a list grows, and no bound on its length follows from the graph's constants within {spans.MOST_ITERATIONS:,} "
     "iterations. Give the loop a constant maximum_iterations, or the list a fixed size."
 )
-
-
-@dataclass(eq=False)
-class ArrayHandle:
-    """Names a TensorArray or a stack, whose contents are in `Trace.arrays`."""
-
-    grows: bool = False
-    accumulates: bool = False  # A gradient array adds up the writes to one element.
-    gradients: dict[str, "ArrayHandle"] = field(default_factory=dict)
 
 
 def bounded(tensor: tf.Tensor, size: tf.Tensor, axis: int = 0) -> tf.Tensor:

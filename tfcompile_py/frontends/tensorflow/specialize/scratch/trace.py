@@ -8,7 +8,7 @@ placeholders. Work that turns out to be of no use is simply left behind, for onl
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
@@ -19,9 +19,6 @@ from tfcompile_py.limits import Limits
 
 # isort: split
 from tensorflow.python.eager import context, execute
-
-if TYPE_CHECKING:
-    from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import ArrayHandle
 
 SMALL = 1024  # Elements. TensorFlow is shown no larger constant: none decides a shape, and copies take time.
 _LARGEST_FOLDED = 1 << 24
@@ -96,6 +93,15 @@ class Step:
     @property
     def label(self) -> str:
         return self.origin.node if self.is_copy else f"{self.origin.node}/{self.op.type}"
+
+
+@dataclass(eq=False)
+class ArrayHandle:
+    """Names a TensorArray or a stack, whose contents are in `Trace.arrays`."""
+
+    grows: bool = False
+    accumulates: bool = False  # A gradient array adds up the writes to one element.
+    gradients: dict[str, "ArrayHandle"] = field(default_factory=dict)
 
 
 class Trace(tf.Graph):

@@ -1,0 +1,16 @@
+"""Cutting sizes into pieces."""
+
+LINE = 16  # Floats in a cache line.
+
+
+def ceil_divide(total: int, step: int) -> int:
+    return -(-total // step)
+
+
+def round_up(total: int, step: int) -> int:
+    return ceil_divide(total, step) * step
+
+
+def even_step(total: int, limit: int) -> int:
+    """The size that cuts `total` into as few and as equal pieces as `limit` allows."""
+    return ceil_divide(total, ceil_divide(total, max(limit, 1)))

@@ -1,0 +1,40 @@
+"""What `claims` hands to the kernel generators."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from tfcompile_py.ir import Value
+from tfcompile_py.ir.view import View
+from tfcompile_py.kernels.draft import Area, Draft
+from tfcompile_py.kernels.plan import Phase, Plan
+from tfcompile_py.target import Target
+
+
+class Task(Protocol):
+    """A float32 computation with one result, described without regard to the target."""
+
+    @property
+    def shape(self) -> tuple[int, ...]: ...
+
+    @property
+    def name(self) -> str: ...
+
+    @property
+    def flops(self) -> int: ...
+
+    def phases(self, draft: Draft, out: View) -> list[Phase]:
+        """Code that writes the result to `out`, a bound view of `shape` whose last axis is contiguous."""
+        ...
+
+
+@dataclass(frozen=True)
+class Claim:
+    """A task, and the order in which its claimed op passes the values that it views."""
+
+    task: Task
+    operands: tuple[Value, ...]
+
+    def plan(self, target: Target, threads: int = 1) -> Plan:
+        draft = Draft(target, threads, self.operands)
+        phases = self.task.phases(draft, View.dense(Area("results"), self.task.shape))
+        return draft.finish(self.task.name, phases, self.task.flops)
