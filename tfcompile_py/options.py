@@ -10,6 +10,7 @@ from typing import Any
 from tfcompile_py.artifacts import c_names
 from tfcompile_py.errors import ConfigError
 from tfcompile_py.frontends import files
+from tfcompile_py.frontends.protocol import Opening
 from tfcompile_py.limits import Limits
 
 Shape = tuple[int, ...]  # -1 marks an open first dimension.
@@ -121,6 +122,11 @@ class Options:
     def prefix(self) -> str:
         """What every symbol starts with."""
         return self.entry_point or c_names.identifier(self.name)
+
+    @property
+    def opening(self) -> Opening:
+        selection = (self.config, self.signatures, self.tags, self.checkpoint, self.variables_to_feed)
+        return Opening(self.graph, *selection, self.limits)
 
     def input_files(self) -> list[Path]:
         return files.input_files(self.graph, self.config, self.checkpoint)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from tfcompile_py import cache
 from tfcompile_py.abi import Layout, Routine
@@ -26,28 +26,14 @@ if TYPE_CHECKING:
 
 def lower(options: Options) -> list[Variant]:
     """Read the model, and turn what the options select into programs."""
-    from tfcompile_py.frontends import tensorflow as frontend
-    from tfcompile_py.frontends.stablehlo import modules as stablehlo_input
-    from tfcompile_py.variants.lowering import model_variants, module_variants
+    from tfcompile_py.frontends.formats import front_end_for
+    from tfcompile_py.variants.lowering import lower_variants
+    from tfcompile_py.variants.quantized import Quantized
 
-    if stablehlo_input.is_module(options.graph):
-        _refuse_selection(options)
-        with stage("Reading StableHLO"):
-            return module_variants(options)
-    shared: dict[str, Any] = {"tags": options.tags, "checkpoint": options.checkpoint, "limits": options.limits}
     with stage("Reading the model"):
-        if len(options.signatures) > 1:
-            if options.config is not None:
-                raise ConfigError("a Config and signatures both select feeds and fetches; give one or the other")
-            sources = frontend.open_signatures(options.graph, options.signatures, **shared)
-        else:
-            key = next(iter(options.signatures), None)
-            source = frontend.open_model(
-                options.graph, options.config, signature=key, variables_to_feed=options.variables_to_feed, **shared
-            )
-            sources = {key or "": source}
+        sources = front_end_for(options.graph).open_sources(options.opening)
     with stage("Lowering to StableHLO"):
-        return model_variants(sources, options)
+        return lower_variants({key: Quantized(source) for key, source in sources.items()}, options)
 
 
 def build(options: Options, variants: Sequence[Variant] | None = None) -> Artifact:
@@ -131,12 +117,6 @@ def _programs_alone(options: Options, variants: Sequence[Variant] | None) -> Art
     variants = variants or lower(options)
     layout = Layout(options.prefix, "", tuple(variant.routine for variant in variants), 0, 0, {}, None)
     return Artifact(options.name, _source_name(options), layout, programs=tuple(each.programs for each in variants))
-
-
-def _refuse_selection(options: Options) -> None:
-    for name in ("config", "signatures", "tags", "checkpoint"):
-        if getattr(options, name):
-            raise ConfigError(f"a StableHLO module fixes its own arguments and results, so it takes no {name}")
 
 
 def _source_name(options: Options) -> str:

@@ -11,11 +11,11 @@ from jax import lax
 
 from tests.support.mlir_text import module
 from tfcompile_py import interpreter
+from tfcompile_py.frontends.stablehlo import jaxlib_runner
 from tfcompile_py.interpreter import measures
 from tfcompile_py.ir import storage
 from tfcompile_py.ir.printer import print_module
 from tfcompile_py.ir.reader import read_module
-from tfcompile_py.runtime import jax_backend
 
 TOLERANCES = {"float16": 4e-3, "bfloat16": 3e-2, "float64": 1e-10, "complex128": 1e-10}
 SPECIAL = np.array([0.0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -2.5, 3, 7.25, -30.5, np.inf, -np.inf, np.nan])
@@ -47,7 +47,7 @@ def check(text, *arguments, tolerance=2e-5):
     assert print_module(storage.from_bytes(storage.to_bytes(program))) == print_module(
         read_module(print_module(program))
     )
-    results = zip(interpreter.run(program, arguments), jax_backend.load(program)(arguments), strict=True)
+    results = zip(interpreter.run(program, arguments), jaxlib_runner.load(program)(arguments), strict=True)
     for index, (got, want) in enumerate(results):
         allowed = 0 if want.dtype.kind in "biu" else TOLERANCES.get(want.dtype.name, tolerance)
         assert measures.agree(got, want, allowed), f"result {index}:\n{got!r}\ninstead of\n{want!r}"

@@ -1,4 +1,4 @@
-"""Read text and binary protos, and say what a file really is when it is not the expected one."""
+"""Read text and binary protos, and tell the kinds apart."""
 
 import io
 import re
@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, TypeVar
 
 from tfcompile_py.errors import Error
+from tfcompile_py.frontends.strangers import explain_file, read_file, read_head
 
 if TYPE_CHECKING:
     from google.protobuf.message import Message
@@ -15,7 +16,6 @@ M = TypeVar("M", bound="Message")
 
 TEXT_SUFFIXES = (".pbtxt", ".pb.txt", ".txtpb", ".textproto", ".prototxt")
 
-_HEAD_BYTES = 1 << 16
 _TEXT_START = rb"(?:\xef\xbb\xbf)?(?:\s|#[^\r\n]*+)*+"
 _LENGTH = rb"[\x80-\xff]*[\x00-\x7f]"
 
@@ -23,26 +23,15 @@ _LENGTH = rb"[\x80-\xff]*[\x00-\x7f]"
 _PROTO_STARTS = {
     "Config": (rb"feed|fetch|variable", rb"[\n\x12]" + _LENGTH + rb"\n" + _LENGTH + rb"\n" + _LENGTH + rb"[\w.]"),
     "GraphDef": (
-        rb"node|library|versions",
+        rb"node|library|versions?|debug_info",
         rb"\n" + _LENGTH + rb"\n" + _LENGTH + rb"[ -~]+\x12.[A-Za-z_]\w+[\x1a\"*\n]",
     ),
     "SavedModel": (rb"saved_model_schema_version|meta_graphs", rb"\x08\x01\x12"),
-    "MetaGraphDef": (rb"meta_info_def|graph_def", rb"\n" + _LENGTH + rb"\x12" + _LENGTH + rb"\n"),
-}
-
-_FOREIGN_STARTS = (
-    (rb"version https://git-lfs", "is a Git LFS pointer, not the file itself. Run 'git lfs pull'."),
-    (rb"....TFL3", "is a TensorFlow Lite model. Compile the SavedModel or Keras model that it was converted from."),
-    (
-        rb"\x89HDF",
-        "is an HDF5 (.h5) file. Load it with Keras, then save it as .keras or pass the model to compile().",
+    "MetaGraphDef": (
+        rb"(meta_info|graph|saver|collection|signature)_def",
+        rb"\n" + _LENGTH + rb"\x12" + _LENGTH + rb"\n",
     ),
-    (rb"\x08[\x03-\x20][\x12:]", "is an ONNX model. Compile the TensorFlow or JAX model that it was exported from."),
-    (rb"PK\x03\x04", "is a zip archive. Unpack it; a Keras model must be whole, and named .keras."),
-    (rb"\x1f\x8b", "is compressed with gzip. Unpack it first."),
-    (rb"\xff\xfe|\xfe\xff", "is UTF-16 text. Save it as UTF-8."),
-    (rb"(?i:\s*<(!doctype|html))", "is a web page. Download the raw file instead."),
-)
+}
 
 
 def is_text_name(path: Path) -> bool:
@@ -54,12 +43,9 @@ def proto_kind(path: Path, error: type[Error]) -> str | None:
 
     Raises `error` if it is missing, empty or of another well-known format.
     """
-    head = _read(path, error, _HEAD_BYTES)
-    if not head.removeprefix(b"\xef\xbb\xbf").strip():
-        raise error(f"{path} is empty. Copy or export it again.")
-    for start, explanation in _FOREIGN_STARTS:
-        if re.match(start, head, re.DOTALL):
-            raise error(f"{path} {explanation}")
+    if explanation := explain_file(path, error):
+        raise error(f"{path} {explanation}")
+    head = read_head(path, error)
     for kind, (field_names, _) in _PROTO_STARTS.items():
         if re.match(_TEXT_START + rb"(?:" + field_names + rb")\s*[:{<\[]", head):
             if not is_text_name(path):
@@ -79,7 +65,7 @@ def read_proto(path: Path, message: M, error: type[Error]) -> M:
     from google.protobuf import text_format
     from google.protobuf.message import DecodeError
 
-    data = _read(path, error)
+    data = read_file(path, error)
     kind = message.DESCRIPTOR.name
     try:
         if is_text_name(path):
@@ -105,11 +91,3 @@ def _describe_syntax_error(path: Path, kind: str, data: bytes, cause: "ParseErro
     unclosed = data.count(b"{") > data.count(b"}")
     hint = " A '{' is never closed: is the file truncated?" if unclosed else ""
     return f"{path}:{cause.GetLine() or 1}:{cause.GetColumn() or 1}: not a valid text {kind}: {reason}.{hint}"
-
-
-def _read(path: Path, error: type[Error], size: int = -1) -> bytes:
-    try:
-        with path.open("rb") as file:
-            return file.read(size)
-    except OSError as cause:
-        raise error(f"cannot read {path}: {cause.strerror}") from None

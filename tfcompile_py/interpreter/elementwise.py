@@ -239,3 +239,14 @@ def reduce_precision(operand: Array, *, exponent_bits: int, mantissa_bits: int, 
 @evaluates("map")
 def map_(*inputs: Array, call: Call) -> list[Array]:
     return call.scalar_region()(*inputs)
+
+
+@evaluates("dequantize")
+def dequantize(q: Array, scale: Array, zero_point: Array) -> Array:
+    return (q.astype(np.int64) - zero_point).astype(scale.dtype) * scale
+
+
+@evaluates("quantize")
+def quantize(x: Array, scale: Array, zero_point: Array) -> Array:
+    limits = np.iinfo(zero_point.dtype)
+    return np.fmin(np.fmax(np.rint(x / scale).astype(np.float64) + zero_point, limits.min), limits.max)

@@ -26,10 +26,10 @@ def _start_numpy(artifact: Artifact) -> Engine:
 
 
 def _start_jax(artifact: Artifact) -> Engine:
-    from tfcompile_py.runtime import jax_backend
+    from tfcompile_py.frontends.stablehlo import jaxlib_runner
 
     def prepare(program: Program) -> Runner:
-        run = jax_backend.load(program)
+        run = jaxlib_runner.load(program)
         return lambda arguments, _: run(arguments)
 
     return ProgramEngine(artifact, "jax", prepare, is_random=False)  # XLA keeps its own random state.

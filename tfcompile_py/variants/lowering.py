@@ -3,23 +3,19 @@
 import dataclasses
 import math
 import warnings
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 from tfcompile_py.abi import Routine
 from tfcompile_py.artifacts.c_names import unique_identifiers
 from tfcompile_py.artifacts.header import signature_symbols
 from tfcompile_py.artifacts.writing import dumper
 from tfcompile_py.errors import ConfigError, Error
-from tfcompile_py.frontends.stablehlo import modules as stablehlo_input
+from tfcompile_py.frontends.protocol import Source
 from tfcompile_py.ir.program import Program
 from tfcompile_py.ir.signature import Port, Signature
 from tfcompile_py.options import Options, Shape
 from tfcompile_py.variants import batching
-
-if TYPE_CHECKING:
-    from tfcompile_py.frontends.tensorflow import SourceModel
 
 # A batch saves time by sharing each weight among its rows, until its intermediate results fall out of the cache.
 _DEFAULT_BATCH_SIZES = (1, 8, 64)
@@ -30,7 +26,7 @@ _CACHE_BYTES = 2 << 20
 class Variant:
     routine: Routine
     programs: tuple[Program, ...]  # One, or one for each of the routine's batch sizes.
-    source: "SourceModel | None" = None
+    source: Source | None = None
 
     @property
     def work(self) -> int | None:
@@ -56,28 +52,14 @@ def _default_batch_sizes(one_row: Program) -> tuple[int, ...]:
     return tuple(size for size in _DEFAULT_BATCH_SIZES if size == 1 or size * largest <= _CACHE_BYTES)
 
 
-def module_variants(options: Options) -> list[Variant]:
-    """Read a StableHLO module, once for each size of its symbolic dimensions."""
-
-    def lower(shapes: Mapping[str, Shape], **_: object) -> Program:
-        return stablehlo_input.open_module(options.graph, shapes, options.limits)
-
-    lowering = _Lowering(options, "", signature_symbols(options.prefix, [""])[""], lower)
-    return _lower_all([(lowering, _shape_sets(options.shapes))], options)
-
-
-def model_variants(sources: Mapping[str, "SourceModel"], options: Options) -> list[Variant]:
-    """Lower each signature of a TensorFlow model, given by its key, at each of its shapes."""
+def lower_variants(sources: Mapping[str, Source], options: Options) -> list[Variant]:
+    """Lower each signature of a model, given by its key, at each of its shapes."""
     symbols = signature_symbols(options.prefix, list(sources))
     jobs = []
     for key, alternatives in _shapes_by_signature(sources, options.shapes).items():
         source = sources[key]
         shape_sets = [_with_open_batch(source, shapes, options) for shapes in _shape_sets(alternatives)]
-        jobs.append((_Lowering(options, key, symbols[key], source.lower, source), shape_sets))
-    return _lower_all(jobs, options)
-
-
-def _lower_all(jobs: Sequence[tuple["_Lowering", list[dict[str, Shape]]]], options: Options) -> list[Variant]:
+        jobs.append((_Lowering(options, key, symbols[key], source), shape_sets))
     if options.batch_sizes and not any(_has_batch(shapes) for _, shape_sets in jobs for shapes in shape_sets):
         raise ConfigError(
             "batch sizes are given, but no feed's first dimension is open; "
@@ -93,17 +75,16 @@ def _has_batch(shapes: Mapping[str, Shape]) -> bool:
     return any(-1 in shape for shape in shapes.values())
 
 
-def _with_open_batch(source: "SourceModel", given: Mapping[str, Shape], options: Options) -> dict[str, Shape]:
+def _with_open_batch(source: Source, given: Mapping[str, Shape], options: Options) -> dict[str, Shape]:
     """Add the feeds of which only the first dimension is unknown."""
-    declared = {feed.name: tuple(-1 if size is None else size for size in feed.shape or ()) for feed in source.feeds}
-    open_first = {name: shape for name, shape in declared.items() if shape[:1] == (-1,)}
+    open_first = {name: shape for name, shape in source.open_shapes.items() if shape[:1] == (-1,)}
     if open_first.keys() & given.keys() and not _has_batch(given) and not options.batch_sizes:
         return dict(given)  # Someone who fixed one batch and left another has forgotten it, and lowering will name it.
     return {name: shape for name, shape in open_first.items() if -1 not in shape[1:]} | dict(given)
 
 
 def _shapes_by_signature(
-    sources: Mapping[str, "SourceModel"], shapes: Mapping[str, tuple[Shape, ...]]
+    sources: Mapping[str, Source], shapes: Mapping[str, tuple[Shape, ...]]
 ) -> dict[str, dict[str, tuple[Shape, ...]]]:
     """Give each signature the shapes of the feeds that it has, under the feeds' own names."""
     sorted_out: dict[str, dict[str, tuple[Shape, ...]]] = {key: {} for key in sources}
@@ -111,7 +92,7 @@ def _shapes_by_signature(
         refusals = []
         for key, source in sources.items():
             try:
-                sorted_out[key][source.feed(given).name] = alternatives
+                sorted_out[key][source.feed_name(given)] = alternatives
             except ConfigError as refusal:
                 refusals.append(refusal)
         if len(refusals) == len(sources):
@@ -137,13 +118,12 @@ class _Lowering:
     options: Options
     key: str
     symbol: str
-    lower: Callable[..., Program]
-    source: "SourceModel | None" = None
+    source: Source
 
     def _lower(self, shapes: Mapping[str, Shape], batch: int) -> Program:
         sized = {name: tuple(batch if size < 0 else size for size in shape) for name, shape in shapes.items()}
         label = "_".join([self.symbol, *("x".join(map(str, shape)) for shape in sized.values())])
-        return self.lower(sized, dump=dumper(self.options.dump_dir, label))
+        return self.source.lower(sized, dump=dumper(self.options.dump_dir, label))
 
     def _variant(self, signature: Signature, programs: Mapping[int, Program], any_batch: bool = False) -> Variant:
         routine = Routine(self.key, self.symbol, signature, tuple(programs) if any_batch else ())

@@ -35,7 +35,7 @@ def verify(options: Options, inputs: Any = None, seed: int = 0, tolerance: float
     variants = array_files.with_shapes_of(given or {}, options, pipeline.lower)
     checker = _Checker(options, variants, tolerance)
     with stage("Comparing"):
-        for trial in make_trials(options, variants, given, seed):
+        for trial in make_trials(variants, given, seed):
             checker.check(trial)
     calls = f"{checker.calls} call{'s' * (checker.calls != 1)}"
     source = f"{calls} with {f'inputs of seed {seed}' if given is None else 'the given inputs'}"
@@ -55,7 +55,7 @@ class _Checker:
         self._tolerance = tolerance
         self._native = _start(options, variants)
         self._several_signatures = len({variant.routine.key for variant in variants}) > 1
-        self.reference = "TensorFlow" if variants[0].source else "jaxlib"
+        self.reference = next(variant.source.judge_name for variant in variants if variant.source)
         self.calls = 0
         self.worst: dict[tuple[str, str], Comparison] = {}
         self.diagnosis: Diagnosis | None = None
@@ -124,7 +124,7 @@ class _Checker:
         program, result = trial.program, trial.program.body.results[index]
         if backend == "numpy":
             tolerance_of = measures.Tolerances(program, self._tolerance)
-            return locate.against_tensorflow(program, trial.arguments, result, trial.inner(), tolerance_of)
+            return locate.against_judge(program, trial.arguments, result, trial.inner(), tolerance_of)
         bisection = Bisection(self._compile_part, self._tolerance, self._options.winograd)
         # With the other results, the fetch is compiled as it was; without them, only its own nodes are suspects.
         alone = dataclasses.replace(program.body, results=[result])

@@ -1,4 +1,4 @@
-"""Find the first node at which the interpreter parts from TensorFlow."""
+"""Find the first node at which the interpreter parts from the source framework."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -18,14 +18,14 @@ class Culprit:
     remark: str = ""
 
 
-def against_tensorflow(
+def against_judge(
     program: Program,
     arguments: Sequence[np.ndarray],
     result: Value,
     inner: Mapping[str, Sequence[np.ndarray]],
     tolerance_of: measures.Tolerances,
 ) -> Culprit | None:
-    """`inner` has TensorFlow's outputs for each node. Only nodes on which `result` depends are looked at."""
+    """`inner` has the framework's outputs for each node. Only nodes on which `result` depends are looked at."""
     ops = needed_ops(program.body.ops, [result])
     producers = {value: op for op in ops for value in op.results}
     nodes = {op: _node_of(op, inner) for op in ops}
@@ -51,7 +51,7 @@ def against_tensorflow(
         [op for op in ops if op is producers[wrong] or verdicts.keys().isdisjoint(op.results)], [wrong]
     )
     hidden = next((op for op in unchecked if op.name in ("while", "case")), None)
-    remark = f"The cause may be inside {hidden.location!r}, where TensorFlow cannot be watched." if hidden else ""
+    remark = f"The cause may be inside {hidden.location!r}, where the framework cannot be watched." if hidden else ""
     return Culprit(nodes[producers[wrong]], producers[wrong], remark)
 
 

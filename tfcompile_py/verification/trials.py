@@ -2,22 +2,19 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
 
 from tfcompile_py.errors import GraphError
-from tfcompile_py.frontends.stablehlo import modules as stablehlo_input
+from tfcompile_py.frontends.protocol import Arrays, Judge, Source
 from tfcompile_py.interpreter.sampling import sample_arguments
 from tfcompile_py.ir import Program
-from tfcompile_py.options import Options
 from tfcompile_py.variants.lowering import Variant
 from tfcompile_py.verification import array_files
 
-Arrays = list[np.ndarray]
 _CALLS_WITH_STATE = 3
 
 
@@ -27,7 +24,7 @@ class Trial:
     program: Program  # For exactly the shapes of the arguments.
     arguments: Arrays  # The feeds, then the variables.
     expected: Arrays  # The fetches, then the written variables.
-    inner: Callable[[], Mapping[str, Arrays]]  # The outputs of each node; none for a StableHLO module.
+    inner: Callable[[], Mapping[str, Arrays]]  # The outputs of each node that can be watched.
 
 
 def named_inputs(inputs: Any) -> Mapping[str, Any]:
@@ -41,9 +38,7 @@ def named_inputs(inputs: Any) -> Mapping[str, Any]:
     }
 
 
-def make_trials(
-    options: Options, variants: Sequence[Variant], inputs: Mapping[str, Any] | None, seed: int
-) -> Iterator[Trial]:
+def make_trials(variants: Sequence[Variant], inputs: Mapping[str, Any] | None, seed: int) -> Iterator[Trial]:
     """Every compiled shape on seeded feeds, or else every signature that takes `inputs`."""
     generator = np.random.default_rng(seed)
     calls: list[tuple[int, int, Arrays]] = (
@@ -53,9 +48,11 @@ def make_trials(
     )
     for index, batch, feeds in calls:
         variant = variants[index]
-        program = _program_for(options, variant, batch)
-        with _reference(variant, program) as answer:
-            fixed = (variant.source.customary_feeds() if variant.source else {}) | dict(enumerate(feeds))
+        assert variant.source
+        program = _program_for(variant.source, variant, batch)
+        with variant.source.judge(program) as judge:
+            answer = partial(_trial, judge, variant.routine.key, program)
+            fixed = variant.source.customary_feeds() | dict(enumerate(feeds))
             for _ in range(_CALLS_WITH_STATE if program.signature.written else 1):
                 trial = _first_accepted(answer, sample_arguments(program, generator, fixed))
                 yield trial
@@ -68,38 +65,16 @@ def _batches(variant: Variant) -> list[int]:
     return list(dict.fromkeys([*sizes, sizes[:2][-1] + 3])) if sizes else [1]
 
 
-def _program_for(options: Options, variant: Variant, batch: int) -> Program:
+def _program_for(source: Source, variant: Variant, batch: int) -> Program:
     sizes = variant.routine.batch_sizes or (batch,)
     if batch in sizes:
         return variant.programs[sizes.index(batch)]
     shapes = {port.name: [batch if n < 0 else n for n in port.shape] for port in variant.routine.signature.feeds}
-    if variant.source:
-        return variant.source.lower(shapes)
-    return stablehlo_input.open_module(options.graph, shapes, options.limits)
+    return source.lower(shapes)
 
 
-@contextmanager
-def _reference(variant: Variant, program: Program) -> Iterator[Callable[[Arrays], Trial]]:
-    key, signature = variant.routine.key, program.signature
-    if variant.source is None:
-        from tfcompile_py.runtime import jax_backend
-
-        run = jax_backend.load(program)
-        yield lambda arguments: Trial(key, program, arguments, run(arguments), dict)
-        return
-    with variant.source.reference() as tensorflow:
-
-        def call(method: Callable[[Arrays], Any], arguments: Arrays) -> Any:
-            tensorflow.state = arguments[len(signature.feeds) :]
-            return method(arguments[: len(signature.feeds)])
-
-        def answer(arguments: Arrays) -> Trial:
-            fetches = call(tensorflow.run, arguments)
-            state = zip(signature.variables, tensorflow.state, strict=True)
-            expected = [*fetches, *(value for variable, value in state if not variable.readonly)]
-            return Trial(key, program, arguments, expected, cache(lambda: call(tensorflow.inner, arguments)))
-
-        yield answer
+def _trial(judge: Judge, key: str, program: Program, arguments: Arrays) -> Trial:
+    return Trial(key, program, arguments, judge.answer(arguments), cache(lambda: judge.observe(arguments)))
 
 
 def _first_accepted(answer: Callable[[Arrays], Trial], candidates: Iterator[Arrays]) -> Trial:

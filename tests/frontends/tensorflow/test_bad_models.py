@@ -6,10 +6,10 @@ import numpy as np
 import pytest
 
 import tfcompile_py
+from tests.support import sources
 from tests.support.tf1 import graph_of, node, parse_graph, tf, v1
 from tfcompile_py import Config, Feed, Limits
 from tfcompile_py.errors import ConfigError, GraphError, LimitError, UnsupportedError
-from tfcompile_py.frontends import tensorflow as frontend
 
 CONFIGS = Path(__file__).parents[3] / "configs"
 TEXT = (CONFIGS / "gather.graph.pbtxt").read_bytes()
@@ -20,7 +20,7 @@ FLOAT = {"T": "DT_FLOAT"}
 
 
 def lower(text, config=CONFIG, **options):
-    return frontend.open_model(parse_graph(X + text) if isinstance(text, str) else text, config, **options).lower()
+    return sources.open_model(parse_graph(X + text) if isinstance(text, str) else text, config, **options).lower()
 
 
 def const(name, fields, *shape, dtype="DT_FLOAT"):
@@ -90,14 +90,14 @@ def test_graphs_as_people_save_them(tmp_path, name, content):
 def test_mix_ups_are_named(tmp_path, name, content, message):
     (tmp_path / name).write_bytes(content)
     with pytest.raises(GraphError, match=message):
-        frontend.open_model(tmp_path / name, CONFIG)
+        sources.open_model(tmp_path / name, CONFIG)
 
 
 def test_missing_file_and_missing_config(tmp_path):
     with pytest.raises(GraphError, match=r"cannot read .*absent\.pb: No such file"):
-        frontend.open_model(tmp_path / "absent.pb", CONFIG)
+        sources.open_model(tmp_path / "absent.pb", CONFIG)
     with pytest.raises(ConfigError, match="has no signatures, so a Config must say"):
-        frontend.open_model(CONFIGS / "gather.graph.pbtxt")
+        sources.open_model(CONFIGS / "gather.graph.pbtxt")
 
 
 ADD_C = node("y", "Add", "x", "c", **FLOAT)

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import tfcompile_py
+from tests.support import sources
 from tests.support.tf1 import graph_of, node, parse_graph, tf, v1
 from tfcompile_py import Config, Feed, Fetch
 from tfcompile_py.errors import ConfigError, GraphError, UnsupportedError
-from tfcompile_py.frontends import tensorflow as frontend
 
 
 def layers():
@@ -66,7 +66,7 @@ def test_config_that_does_not_fit(feeds, fetches, error, message):
 
 
 def test_open_sizes_are_fixed_at_each_lowering():
-    model = frontend.open_model(GRAPH, Config([Feed("x", [None, 2], name="rows")], ["out"]))
+    model = sources.open_model(GRAPH, Config([Feed("x", [None, 2], name="rows")], ["out"]))
     assert [model.lower({key: [n, 2]}).signature.fetches[0].shape for key, n in (("rows", 1), ("x:0", 5))] == [
         (1, 2),
         (5, 2),
@@ -81,15 +81,15 @@ def test_large_weights_are_shared_by_all_shapes_and_reach_every_back_end():
     weights = np.random.default_rng(0).standard_normal((600, 500)).astype(np.float32)
     graph = graph_of(lambda: tf.add(v1.placeholder(tf.float32, name="x") @ weights, tf.ones([600, 500])[0], name="y"))
     config = Config([Feed("x", [None, 600])], ["y"])
-    model = frontend.open_model(graph, config)
+    model = sources.open_model(graph, config)
     first, second = (model.lower({"x": [rows, 600]}) for rows in (1, 2))
     assert first.module_weights[0] is second.module_weights[0] and len(first.module) < 100_000
     x = np.eye(2, 600, dtype=np.float32)
     for backend in ("numpy", "jax"):
         (y,) = tfcompile_py.compile(graph, config, shapes={"x": [2, 600]}, backend=backend)(x)
         np.testing.assert_array_equal(y, weights[:2] + 1)
-    with model.reference() as reference:
-        np.testing.assert_array_equal(reference.run([x])[0], weights[:2] + 1)
+    with model.judge() as reference:
+        np.testing.assert_array_equal(reference.answer([x])[0], weights[:2] + 1)
 
 
 def test_a_shape_that_depends_on_a_feed_names_the_feed():
@@ -134,9 +134,9 @@ def test_reference_runs_channels_first_graphs():
         tf.nn.avg_pool2d(summed, 2, 2, "VALID", data_format="NCHW", name="y")
 
     x = np.arange(8, dtype=np.float32).reshape(1, 2, 2, 2)
-    with frontend.open_model(graph_of(graph), Config([Feed("x", x.shape)], ["y"])).reference() as reference:
-        assert reference.run([x])[0].tolist() == [[[[7]]]]
-        assert reference.inner([x])["sum"][0].tolist() == [[[[4, 6], [8, 10]]]]
+    with sources.open_model(graph_of(graph), Config([Feed("x", x.shape)], ["y"])).judge() as reference:
+        assert reference.answer([x])[0].tolist() == [[[[7]]]]
+        assert reference.observe([x])["sum"][0].tolist() == [[[[4, 6], [8, 10]]]]
 
 
 def test_models_whose_functions_share_names():

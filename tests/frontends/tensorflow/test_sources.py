@@ -7,10 +7,10 @@ import pytest
 from numpy.testing import assert_allclose
 
 import tfcompile_py
+from tests.support import sources
 from tests.support.tf1 import tf, tf1_graph, v1
 from tfcompile_py import Config, Feed
 from tfcompile_py.errors import ConfigError, GraphError, UnsupportedError
-from tfcompile_py.frontends import tensorflow as frontend
 
 keras = tf.keras
 ROWS = tf.TensorSpec([None, 2])
@@ -63,7 +63,7 @@ def test_signature_keys_are_sorted_and_unused_inputs_stay(saved, inside):
 
 
 def test_a_variable_that_one_signature_writes_is_state_in_all(saved):
-    models = frontend.open_signatures(saved, ["serving_default", "add"])
+    models = sources.open_signatures(saved, ["serving_default", "add"])
     assert [[(v.name, v.readonly) for v in model.variables] for model in models.values()] == [[("total", False)]] * 2
     shapes = {name: [2, 2] for name in ("a", "unused", "z", "x")}
     model = compile_numpy(saved, signature=list(models), shapes=shapes)
@@ -73,11 +73,11 @@ def test_a_variable_that_one_signature_writes_is_state_in_all(saved):
 
 def test_variables_to_feed_stay_arguments(saved):
     for to_feed in ("all", ["scale"]):
-        variables = frontend.open_model(saved, signature="add", variables_to_feed=to_feed).variables
+        variables = sources.open_model(saved, signature="add", variables_to_feed=to_feed).variables
         found = [(v.name, v.readonly, v.initial.tolist()) for v in variables]
         assert found == [("scale", True, [2, 3]), ("total", False, [10, 20])]
     with pytest.raises(ConfigError, match=r"no variable 'bias'\. The model has: .*scale"):
-        frontend.open_model(saved, variables_to_feed=["bias"])
+        sources.open_model(saved, variables_to_feed=["bias"])
 
 
 def test_the_tensor_after_a_parser_can_be_fed_inside_its_function(saved):
@@ -89,10 +89,10 @@ def test_the_tensor_after_a_parser_can_be_fed_inside_its_function(saved):
 
 
 def test_reference_shows_tensors_inside_functions_by_the_programs_names(saved):
-    model = frontend.open_model(saved)
+    model = sources.open_model(saved)
     locations = {op.location for op in model.lower(dict.fromkeys(("a", "unused", "z"), (2, 2))).body.walk()}
-    with model.reference() as reference:
-        inner = reference.inner([X, X, X])
+    with model.judge() as reference:
+        inner = reference.observe([X, X, X])
     (name,) = (name for name in locations if name.endswith("/scaled"))
     assert_allclose(inner[name][0], X * [2, 3])
 
@@ -126,7 +126,7 @@ def test_incomplete_saved_model(saved, tmp_path, pattern, content, message):
     for path in copy.glob(pattern):
         path.unlink() if content is None else path.write_bytes(content)
     with pytest.raises(GraphError, match=message):
-        frontend.open_model(copy)
+        sources.open_model(copy)
 
 
 def test_tf1_saved_model_with_tags_and_an_init_op(tmp_path):
@@ -200,7 +200,7 @@ def test_training_step_in_a_function():
 )
 def test_objects_that_are_not_models(source, message):
     with pytest.raises(GraphError, match=message):
-        frontend.open_model(source)
+        sources.open_model(source)
 
 
 def test_keras_model_in_memory_and_as_a_file(tmp_path):
@@ -221,7 +221,7 @@ def test_keras_subclass():
 
     network = Doubler()
     with pytest.raises(GraphError, match="is not built"):
-        frontend.open_model(network)
+        sources.open_model(network)
     network(X[:1])
     assert_allclose(compile_numpy(network)(X)[0], X * 2)
 
@@ -229,7 +229,7 @@ def test_keras_subclass():
 def test_keras_file_with_python_code_is_not_run(tmp_path):
     keras.Sequential([keras.Input([2]), keras.layers.Lambda(lambda x: x * 2)]).save(tmp_path / "net.keras")
     with pytest.raises(GraphError, match="Lambda layers"):
-        frontend.open_model(tmp_path / "net.keras")
+        sources.open_model(tmp_path / "net.keras")
 
 
 @pytest.mark.filterwarnings("ignore:Layer .* mask")

@@ -4,10 +4,10 @@ import numpy as np
 import pytest
 
 import tfcompile_py
+from tests.support import sources
 from tests.support.tf1 import graph_of, tf, tf1_graph, v1
 from tfcompile_py import Config, Feed, Variable
 from tfcompile_py.errors import ConfigError, GraphError
-from tfcompile_py.frontends import tensorflow as frontend
 
 X = np.array([1.0, -2.0, 3.0], np.float32)
 
@@ -64,10 +64,12 @@ def test_state_follows_tensorflow(step, use_resource, tmp_path):
         final = session.run(v)
     config = Config([Feed("x", [3])], ["y"])
     model = tfcompile_py.compile(graph.as_graph_def(), config, checkpoint=checkpoint, backend="numpy")
-    with frontend.open_model(graph.as_graph_def(), config, checkpoint=checkpoint).reference() as reference:
+    with sources.open_model(graph.as_graph_def(), config, checkpoint=checkpoint).judge() as reference:
+        state = [np.array(value) for value in model.state.values()]
         for value, want in zip(inputs, expected, strict=True):
-            reference.inner([value])
-            np.testing.assert_allclose(reference.run([value])[0], want, rtol=1e-5)
+            reference.observe([value, *state])
+            fetch, *state = reference.answer([value, *state])
+            np.testing.assert_allclose(fetch, want, rtol=1e-5)
             np.testing.assert_allclose(model(value)[0], want, rtol=1e-5)
     if step in ("read", "gather", "read in loop", "read in branch"):
         assert not model.state
@@ -121,14 +123,14 @@ def test_declared_variables_keep_their_order_and_names_even_if_unused():
 )
 def test_variable_entries_that_do_not_fit(variables, message):
     with pytest.raises(ConfigError, match=message):
-        frontend.open_model(graph_of(two_variables), Config(fetches=["y"], variables=variables))
+        sources.open_model(graph_of(two_variables), Config(fetches=["y"], variables=variables))
 
 
 def test_checkpoint_of_another_model(tmp_path):
     prefix = tf.train.Checkpoint(a=tf.Variable([1.0, 2.0, 3.0], name="read")).write(str(tmp_path / "other"))
     with pytest.raises(GraphError, match=r"'read' is float32\[2\] in the graph, but float32\[3\] in the checkpoint"):
-        frontend.open_model(graph_of(two_variables), Config(fetches=["y"], variables=[WRITTEN]), checkpoint=prefix)
+        sources.open_model(graph_of(two_variables), Config(fetches=["y"], variables=[WRITTEN]), checkpoint=prefix)
     with pytest.raises(ConfigError, match="'written', but the checkpoint does not hold them"):
-        frontend.open_model(graph_of(two_variables), Config(fetches=["y"]), checkpoint=prefix)
+        sources.open_model(graph_of(two_variables), Config(fetches=["y"]), checkpoint=prefix)
     with pytest.raises(GraphError, match="there is no checkpoint at"):
-        frontend.open_model(graph_of(two_variables), Config(fetches=["y"]), checkpoint=tmp_path / "absent")
+        sources.open_model(graph_of(two_variables), Config(fetches=["y"]), checkpoint=tmp_path / "absent")

@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
+from tests.support import sources
 from tfcompile_py import interpreter
-from tfcompile_py.frontends import tensorflow as frontend
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 from tfcompile_py.variants import batching
 
@@ -14,7 +14,7 @@ STEPS = 4
 def lowered(function, sizes=(1, 2, 3)):
     """`function` takes x: [batch, STEPS, 6] and ids: [batch, STEPS]."""
     specs = [tf.TensorSpec([None, STEPS, 6], name="x"), tf.TensorSpec([None, STEPS], tf.int32, name="ids")]
-    model = frontend.open_model(tf.function(function, input_signature=specs, autograph=False))
+    model = sources.open_model(tf.function(function, input_signature=specs, autograph=False))
     return {size: model.lower({"x": [size, STEPS, 6], "ids": [size, STEPS]}) for size in sizes}
 
 

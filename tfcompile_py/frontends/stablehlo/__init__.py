@@ -1,1 +1,59 @@
 """StableHLO modules and `jax.export` artifacts as models."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import dataclass
+
+import numpy as np
+
+from tfcompile_py.errors import ConfigError
+from tfcompile_py.frontends.protocol import Arrays, Dump, Judge, Opening, Source
+from tfcompile_py.frontends.stablehlo.modules import is_module as recognises
+from tfcompile_py.frontends.stablehlo.modules import open_module
+from tfcompile_py.ir.program import Program
+
+__all__ = ["open_sources", "recognises"]
+
+
+def open_sources(opening: Opening) -> Mapping[str, Source]:
+    for name in ("config", "signatures", "tags", "checkpoint"):
+        if getattr(opening, name):
+            raise ConfigError(f"a StableHLO module fixes its own arguments and results, so it takes no {name}")
+    return {"": _Module(opening)}
+
+
+@dataclass(frozen=True)
+class _Module:
+    """It is read again for each set of shapes, which is when they are checked."""
+
+    opening: Opening
+    judge_name = "jaxlib"
+
+    @property
+    def open_shapes(self) -> dict[str, tuple[int, ...]]:
+        return {}
+
+    def feed_name(self, key: str) -> str:
+        return key
+
+    def lower(self, shapes: Mapping[str, Sequence[int]] | None = None, dump: Dump | None = None) -> Program:
+        return open_module(self.opening.model, shapes, self.opening.limits)
+
+    def judge(self, program: Program) -> AbstractContextManager[Judge]:
+        from tfcompile_py.frontends.stablehlo import jaxlib_runner
+
+        return nullcontext(_Jaxlib(jaxlib_runner.load(program)))
+
+    def customary_feeds(self) -> dict[int, np.ndarray]:
+        return {}
+
+
+@dataclass(frozen=True)
+class _Jaxlib:
+    run: Callable[[Arrays], Arrays]
+
+    def answer(self, arguments: Arrays) -> Arrays:
+        return self.run(arguments)
+
+    def observe(self, arguments: Arrays) -> dict[str, Arrays]:
+        return {}

@@ -71,7 +71,7 @@ def inspect_source(
         source = replace(source, read_variable=lambda name: _zeros(name, *variables[name], limits))
     try:
         model = open_parts(source, [part], limits)[0]
-        given = {model.feed(key).name: shape for key, shape in shapes.items()}
+        given = {model.feed_name(key): shape for key, shape in shapes.items()}
         inspection.state = {v.name for v in model.variables} | {v.node_name for v in config.variables}
         inspection.assumed = _assumed_shapes(model, given)
         inspection.program = model.lower(given | inspection.assumed)

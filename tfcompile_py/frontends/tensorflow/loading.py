@@ -12,6 +12,7 @@ from tfcompile_py.frontends.proto_files import proto_kind, read_proto
 from tfcompile_py.frontends.tensorflow.checkpoints import Checkpoint
 from tfcompile_py.frontends.tensorflow.graphs import GraphDef, ancestors, node_of
 from tfcompile_py.frontends.tensorflow.handles import VARIABLE_OPS, variable_name
+from tfcompile_py.frontends.tensorflow.recognition import is_keras_file
 from tfcompile_py.frontends.tensorflow.source import Endpoint, LoadedModel, StoredSignature
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 from tfcompile_py.frontends.tensorflow.tracing import load_keras_file, trace
@@ -32,7 +33,7 @@ def load_source(model: Any, tags: Sequence[str] | str | None, checkpoint: str | 
     if isinstance(model, GraphDef | MetaGraphDef):
         return _from_proto("the graph", model, prefix)
     is_path = isinstance(model, str | os.PathLike)
-    if is_path and Path(model).suffix != ".keras":
+    if is_path and not is_keras_file(Path(model)):
         return _load_file(Path(model), tags, prefix)
     if prefix:
         raise ConfigError("a Keras model or a function holds its own variables, so it takes no checkpoint")
@@ -42,15 +43,6 @@ def load_source(model: Any, tags: Sequence[str] | str | None, checkpoint: str | 
 def _load_file(path: Path, tags: Sequence[str] | str | None, prefix: Path | None) -> LoadedModel:
     proto_path = files.saved_model_file(path) or path
     kind = proto_kind(proto_path, GraphError)
-    if kind == "Config":
-        raise GraphError(
-            f"{path} is a Config, not a graph. Are the graph and the Config swapped? "
-            "Name a Config with --config, or config= in Python."
-        )
-    if path.suffix == ".onnx":
-        raise GraphError(f"{path} is an ONNX model. Compile the TensorFlow or JAX model that it was exported from.")
-    if path.suffix == ".index" or path.suffix.startswith(".data-"):
-        raise GraphError(f"{path} is part of a checkpoint. Name the .meta or .pb file, and this with --checkpoint.")
     if files.saved_model_file(proto_path):
         meta_graph = _choose_meta_graph(path, read_proto(proto_path, SavedModel(), GraphError), tags)
         return _from_proto(str(path), meta_graph, prefix or files.saved_model_checkpoint(proto_path))

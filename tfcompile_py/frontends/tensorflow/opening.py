@@ -57,8 +57,8 @@ def _initial_value(source: LoadedModel, limits: Limits, name: str) -> np.ndarray
     initializer = config.Config(fetches=[source.initializers[name]])
     (model,) = open_parts(replace(source, initializers=others), [initializer], limits)
     model.lower()  # This applies the size limits.
-    with model.reference() as reference:
-        return reference.run([])[0]
+    with model.judge() as reference:
+        return reference.answer([])[0]
 
 
 def signature_key(source: LoadedModel, key: str | None) -> str:

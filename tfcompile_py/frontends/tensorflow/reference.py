@@ -9,6 +9,7 @@ import numpy as np
 
 from tfcompile_py.errors import GraphError
 from tfcompile_py.frontends.config import DTYPES
+from tfcompile_py.frontends.protocol import Arrays
 from tfcompile_py.frontends.tensorflow import graphs, op_defs
 from tfcompile_py.frontends.tensorflow.graphs import RESERVED, GraphDef, add_node, type_attr
 from tfcompile_py.frontends.tensorflow.handles import VARIABLE_OPS, variable_name
@@ -20,14 +21,13 @@ from tfcompile_py.ir.signature import Variable
 
 
 class Reference:
-    """Keeps state between runs, as a compiled model does. Use it as a context manager."""
+    """TensorFlow as a `Judge`. Use it as a context manager."""
 
     def __init__(self, selection: Selection, state: Mapping[str, Variable], frozen: Mapping[str, np.ndarray]) -> None:
         self._selection = selection
         self._variables = state
         self._frozen = frozen
         self._sessions: list[_Session] = []
-        self.reset()
 
     def __enter__(self) -> Self:
         return self
@@ -36,29 +36,26 @@ class Reference:
         for session in self._sessions:
             session.close()
 
-    def reset(self) -> None:
-        self.state = [
-            np.zeros(variable.shape, variable.dtype) if variable.initial is None else variable.initial
-            for variable in self._variables.values()
-        ]
+    def answer(self, arguments: Arrays) -> Arrays:
+        fetches = self._run(self._original, arguments, [f"{name}:0" for name in self._selection.fetch_nodes])
+        state = zip(self._variables.values(), self._original.read(self._state(arguments)), strict=True)
+        return [*fetches, *(value for variable, value in state if not variable.readonly)]
 
-    def run(self, feeds: Sequence[np.ndarray]) -> list[np.ndarray]:
-        results = self._run(self._original, feeds, [f"{name}:0" for name in self._selection.fetch_nodes])
-        self.state = self._original.read(dict(zip(self._variables, self.state, strict=True)))
-        return results
-
-    def inner(self, feeds: Sequence[np.ndarray]) -> dict[str, list[np.ndarray]]:
-        """Give the outputs of each numeric node outside loops and branches, producers first. State stays as it is."""
+    def observe(self, arguments: Arrays) -> dict[str, Arrays]:
+        """Give the outputs of each numeric node outside loops and branches, producers first."""
         counts = self._inlined.observed
         tensors = [f"{RESERVED}observe/{name}:{index}" for name, count in counts.items() for index in range(count)]
-        values = iter(self._run(self._inlined, feeds, tensors))
+        values = iter(self._run(self._inlined, arguments, tensors))
         return {name: [next(values) for _ in range(count)] for name, count in counts.items()}
 
+    def _state(self, arguments: Arrays) -> dict[str, np.ndarray]:
+        return dict(zip(self._variables, arguments[len(self._selection.feed_nodes) :], strict=True))
+
     @xla_flags_hidden()
-    def _run(self, session: "_Session", feeds: Sequence[np.ndarray], tensors: Sequence[str]) -> list[np.ndarray]:
-        session.assign(dict(zip(self._variables, self.state, strict=True)))
-        arguments = {**self._selection.weights, **dict(zip(self._selection.feed_nodes, feeds, strict=True))}
-        return session.run(tensors, self._selection.roots, arguments)
+    def _run(self, session: "_Session", arguments: Arrays, tensors: Sequence[str]) -> Arrays:
+        session.assign(self._state(arguments))
+        feeds = dict(zip(self._selection.feed_nodes, arguments, strict=False))
+        return session.run(tensors, self._selection.roots, {**self._selection.weights, **feeds})
 
     @cached_property
     def _original(self) -> "_Session":

@@ -1,13 +1,14 @@
 """A selected part of a model, ready to be lowered at any shapes."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
 
 from tfcompile_py.errors import ConfigError
 from tfcompile_py.frontends.config import checked_shape, format_shape, shape_fits
+from tfcompile_py.frontends.protocol import Dump
 from tfcompile_py.frontends.tensorflow import bridge, graphs, refusals, weights
 from tfcompile_py.frontends.tensorflow.reference import Reference
 from tfcompile_py.frontends.tensorflow.selection import Request, Selection
@@ -22,6 +23,8 @@ from tfcompile_py.limits import Limits
 
 
 class SourceModel:
+    judge_name = "TensorFlow"
+
     def __init__(
         self, request: Request, original: Selection, frozen: Selection, variables: Variables, limits: Limits
     ) -> None:
@@ -33,7 +36,15 @@ class SourceModel:
         self._state, self._frozen_values = variables.state, variables.frozen  # Not the source, which is large.
         self._limits = limits
 
-    def feed(self, key: str) -> Input:
+    @property
+    def open_shapes(self) -> dict[str, tuple[int, ...]]:
+        shapes = {feed.name: feed.shape for feed in self.feeds if feed.shape and None in feed.shape}
+        return {name: tuple(-1 if size is None else size for size in shape) for name, shape in shapes.items()}
+
+    def feed_name(self, key: str) -> str:
+        return self._feed(key).name
+
+    def _feed(self, key: str) -> Input:
         """Find a feed by its name, or else by its tensor's or node's."""
         by_key = {feed.tensor.removesuffix(":0"): feed for feed in self.feeds}
         by_key |= {feed.tensor: feed for feed in self.feeds} | {feed.name: feed for feed in self.feeds}
@@ -44,9 +55,7 @@ class SourceModel:
         return by_key[key]
 
     @xla_flags_hidden()
-    def lower(
-        self, shapes: Mapping[str, Sequence[int]] | None = None, dump: Callable[[str, str], None] | None = None
-    ) -> Program:
+    def lower(self, shapes: Mapping[str, Sequence[int]] | None = None, dump: Dump | None = None) -> Program:
         """Lower at the feeds' own shapes, with open sizes taken from `shapes`. `dump` gets a file name and its text."""
         feeds = self._feed_ports(shapes or {})
         selection = self._specialized(feeds)
@@ -65,8 +74,8 @@ class SourceModel:
             fetches.append(Port(fetch.name, result.shape, result.dtype, fetch.tensor, fetch.named, result.type.bounded))
         return replace(program, signature=Signature(feeds, tuple(fetches), self.variables))
 
-    def reference(self) -> Reference:
-        """Start TensorFlow on the nodes as the model has them."""
+    def judge(self, program: Program | None = None) -> Reference:
+        """Start TensorFlow on the nodes as the model has them, which take any shapes."""
         return Reference(self._original, self._state, self._frozen_values)
 
     def customary_feeds(self) -> dict[int, np.ndarray]:
@@ -94,7 +103,7 @@ class SourceModel:
     def _feed_ports(self, shapes: Mapping[str, Sequence[int]]) -> tuple[Port, ...]:
         chosen = {feed.name: feed.shape for feed in self.feeds}
         for key, given in shapes.items():
-            feed = self.feed(key)
+            feed = self._feed(key)
             chosen[feed.name] = shape = checked_shape(given, f"feed '{feed.name}'")
             if shape is None or not shape_fits(shape, feed.shape):
                 raise ConfigError(

@@ -1,6 +1,5 @@
 """Turn a Keras model, a tf.function or a concrete function into a graph with one signature."""
 
-import zipfile
 from pathlib import Path
 from typing import Any
 
@@ -8,7 +7,6 @@ import numpy as np
 
 from tfcompile_py.errors import GraphError, UnsupportedError
 from tfcompile_py.frontends.config import TYPE_NUMBERS, shape_from_proto
-from tfcompile_py.frontends.proto_files import proto_kind
 from tfcompile_py.frontends.tensorflow.graphs import AttrValue, set_node, shape_attr, take_name, type_attr
 from tfcompile_py.frontends.tensorflow.source import Endpoint, LoadedModel, StoredSignature
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
@@ -18,9 +16,6 @@ _WRAP_IT = "Pass tf.function(f, input_signature=[tf.TensorSpec(shape, dtype), ..
 
 
 def load_keras_file(path: Path) -> LoadedModel:
-    if not zipfile.is_zipfile(path):
-        proto_kind(path, GraphError)
-        raise GraphError(f"{path} is truncated or is not a Keras model. Copy or save it again.")
     try:
         # Safe mode refuses Lambda layers, which are Python code.
         model = tf.keras.models.load_model(path.absolute(), compile=False, safe_mode=True)

@@ -1,0 +1,78 @@
+"""What a format has to provide, and all that the later stages know about it."""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, Protocol
+
+import numpy as np
+
+from tfcompile_py.ir.program import Program
+from tfcompile_py.limits import Limits
+
+Arrays = list[np.ndarray]
+Dump = Callable[[str, str], None]  # Takes a file's name and its text.
+
+
+@dataclass(frozen=True)
+class Opening:
+    """A model, and the options that say which part of it is wanted."""
+
+    model: Any  # A Path, or a model in memory.
+    config: Any = None
+    signatures: tuple[str, ...] = ()
+    tags: tuple[str, ...] | None = None
+    checkpoint: Path | None = None
+    variables_to_feed: tuple[str, ...] | str = ()
+    limits: Limits = field(default_factory=Limits)
+
+
+class Judge(Protocol):
+    """The source framework, running the model as it came. Its arguments are the feeds, then the variables."""
+
+    def answer(self, arguments: Arrays) -> Arrays:
+        """The fetches, then the written variables. Raises GraphError for arguments that the framework refuses."""
+        ...
+
+    def observe(self, arguments: Arrays) -> Mapping[str, Arrays]:
+        """The outputs of each node that can be watched, under the names that ops have as their `location`."""
+        ...
+
+
+class Source(Protocol):
+    """One signature of a model, ready to be lowered at any shapes."""
+
+    @property
+    def judge_name(self) -> str: ...
+
+    @property
+    def open_shapes(self) -> Mapping[str, tuple[int, ...]]:
+        """The shapes, with -1 for a size that is left open, of the feeds that need one before they can be lowered."""
+        ...
+
+    def feed_name(self, key: str) -> str:
+        """The name of the feed that a user means. Raises ConfigError if there is none."""
+        ...
+
+    def lower(self, shapes: Mapping[str, Sequence[int]] | None = None, dump: Dump | None = None) -> Program: ...
+
+    def judge(self, program: Program) -> AbstractContextManager[Judge]:
+        """Start the framework at the shapes of a program that `lower` gave."""
+        ...
+
+    def customary_feeds(self) -> dict[int, np.ndarray]:
+        """Values, by position, for feeds that must not be drawn at random."""
+        ...
+
+
+class FrontEnd(Protocol):
+    """A package that reads one format. Importing it, and `recognises`, load no framework."""
+
+    def recognises(self, model: Any) -> bool:
+        """Whether the contents of a file, or an object in memory, are in this format."""
+        ...
+
+    def open_sources(self, opening: Opening) -> Mapping[str, Source]:
+        """A source for each signature that is asked for, by its key; the key is "" if none is."""
+        ...
