@@ -26,6 +26,7 @@ class Opening:
     checkpoint: Path | None = None
     variables_to_feed: tuple[str, ...] | str = ()
     limits: Limits = field(default_factory=Limits)
+    allow_code: bool = False  # Whether Python code that is stored in the model's file may run.
 
 
 class Judge(Protocol):

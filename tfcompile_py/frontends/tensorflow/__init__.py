@@ -24,6 +24,6 @@ def open_sources(opening: Opening) -> Mapping[str, Source]:
     from tfcompile_py.frontends.tensorflow.loading import load_source
     from tfcompile_py.frontends.tensorflow.opening import open_parts
 
-    loaded = load_source(opening.model, opening.tags, opening.checkpoint)
+    loaded = load_source(opening.model, opening.tags, opening.checkpoint, opening.allow_code)
     sources = open_parts(loaded, parts, opening.limits, opening.variables_to_feed)
     return dict(zip(opening.signatures or [""], sources, strict=True))

@@ -24,7 +24,9 @@ from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 
 @xla_flags_hidden()
-def load_source(model: Any, tags: Sequence[str] | str | None, checkpoint: str | os.PathLike[str] | None) -> LoadedModel:
+def load_source(
+    model: Any, tags: Sequence[str] | str | None, checkpoint: str | os.PathLike[str] | None, allow_code: bool = False
+) -> LoadedModel:
     prefix = None if checkpoint is None else files.checkpoint_prefix(checkpoint)
     if prefix and not files.checkpoint_files(prefix):
         raise GraphError(f"there is no checkpoint at {checkpoint}: {prefix}.index does not exist")
@@ -37,7 +39,7 @@ def load_source(model: Any, tags: Sequence[str] | str | None, checkpoint: str | 
         return _load_file(Path(model), tags, prefix)
     if prefix:
         raise ConfigError("a Keras model or a function holds its own variables, so it takes no checkpoint")
-    return load_keras_file(Path(model)) if is_path else trace(model)
+    return load_keras_file(Path(model), allow_code) if is_path else trace(model)
 
 
 def _load_file(path: Path, tags: Sequence[str] | str | None, prefix: Path | None) -> LoadedModel:

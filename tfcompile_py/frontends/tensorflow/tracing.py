@@ -15,10 +15,10 @@ from tfcompile_py.frontends.tensorflow.weights import constant_attrs
 _WRAP_IT = "Pass tf.function(f, input_signature=[tf.TensorSpec(shape, dtype), ...]) instead."
 
 
-def load_keras_file(path: Path) -> LoadedModel:
+def load_keras_file(path: Path, allow_code: bool) -> LoadedModel:
     try:
         # Safe mode refuses Lambda layers, which are Python code.
-        model = tf.keras.models.load_model(path.absolute(), compile=False, safe_mode=True)
+        model = tf.keras.models.load_model(path.absolute(), compile=False, safe_mode=not allow_code)
     except Exception as error:  # Keras lets through whatever its layers raise.
         raise GraphError(
             f"Keras cannot load {path}: {str(error).strip().splitlines()[0][:300]}\n"
