@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfcompile_py.claims.contractions import claim_contraction
+from tfcompile_py.claims.exactness import direct_convolutions
 from tfcompile_py.claims.fusion import Fuser
 from tfcompile_py.ir import Block, Op, Value
 from tfcompile_py.ir.dataflow import needed_ops, uses
@@ -26,10 +27,12 @@ _FEW_ROWS = 4  # Such a product waits for its weights, not for its arithmetic.
 
 
 def claim_kernels(body: Block, winograd: bool) -> Block:
-    return _claim_block(Graph(body), body, winograd)
+    graph = Graph(body)
+    return _claim_block(graph, body, direct_convolutions(graph, body) if winograd else set(body.walk()))
 
 
-def _claim_block(graph: Graph, block: Block, winograd: bool, counter: Value | None = None) -> Block:
+def _claim_block(graph: Graph, block: Block, direct: set[Op], counter: Value | None = None) -> Block:
+    """`direct` are the ops that may not use Winograd's algorithm."""
     fuser = Fuser(graph, block)
     tasks: dict[Value, Task] = {}
     # From the end, so that where two branches meet, the later one adds the earlier.
@@ -37,7 +40,7 @@ def _claim_block(graph: Graph, block: Block, winograd: bool, counter: Value | No
         if fuser.is_free(op) and (found := claim_contraction(fuser, op)):
             task, result = found
             tasks[result] = task
-            if winograd and isinstance(task, Convolution) and (tile := choose_tile_size(task)):
+            if op not in direct and isinstance(task, Convolution) and (tile := choose_tile_size(task)):
                 tasks[result] = Winograd(task, tile)
             elif counter and isinstance(task, Matmul) and task.rhs.is_constant and task.shape[1] <= _FEW_ROWS:
                 tasks[result] = replace(task, trip=View.dense(counter, ()))
@@ -53,10 +56,10 @@ def _claim_block(graph: Graph, block: Block, winograd: bool, counter: Value | No
     for op in block.ops:
         if op.name == "while":
             condition, body = op.regions
-            body = _claim_block(graph, body, winograd, next(iter(graph.counters(body)), None))
-            ops.append(replace(op, regions=[_claim_block(graph, condition, winograd), body]))
+            body = _claim_block(graph, body, direct, next(iter(graph.counters(body)), None))
+            ops.append(replace(op, regions=[_claim_block(graph, condition, direct), body]))
         elif op.name == "case":
-            ops.append(replace(op, regions=[_claim_block(graph, region, winograd) for region in op.regions]))
+            ops.append(replace(op, regions=[_claim_block(graph, region, direct) for region in op.regions]))
         else:
             ops.append(_claimed(graph, op, tasks[op.result]) if op.results and op.results[0] in tasks else op)
     effects = [result for op in ops if has_effects(op) for result in op.results]
