@@ -1,4 +1,4 @@
-"""Append ops to a block, working out the types of the common ones."""
+"""Append ops to a block. Their result types come from the rules of `inference`."""
 
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike
 
+from tfcompile_py.ir.inference import Malformed, infer
 from tfcompile_py.ir.program import Block, Op, TensorType, Value
 from tfcompile_py.ir.schema import fill_defaults
 
@@ -36,16 +37,34 @@ class Writer:
         regions: Sequence[Block] = (),
         **attributes: Any,
     ) -> Value:
-        """An op with one result, whose shape and dtype default to those of the last operand."""
-        like = operands[-1].type if operands else TensorType((), np.dtype(bool))
-        dtype = like.dtype if dtype is None else np.dtype(dtype)
-        type_ = TensorType(like.shape, dtype, like.bounded) if shape is None else TensorType(tuple(shape), dtype)
-        return self.append(name, operands, [type_], regions, **attributes)[0]
+        """An op with one result. `shape` and `dtype` are needed only where its operands and attributes cannot tell."""
+        # Rules check what is stated, so they find it in the result.
+        result = Value(TensorType(() if shape is None else tuple(shape), np.dtype(bool if dtype is None else dtype)))
+        op = fill_defaults(Op(name, list(operands), [result], attributes, list(regions), self.location))
+        if shape is None or dtype is None:
+            (known,) = infer(op)
+            sizes, bounded = (known.shape, known.bounded) if shape is None else (result.shape, ())
+            element = known.dtype if dtype is None else result.dtype
+            if sizes is None or element is None:
+                raise Malformed(f"{name} cannot tell its result's {'shape' if sizes is None else 'dtype'}")
+            result.type = TensorType(sizes, element, bounded)
+        self.ops.append(op)
+        return result
+
+    def results(self, name: str, *operands: Value, regions: Sequence[Block] = (), **attributes: Any) -> list[Value]:
+        """An op with any number of results, whose types it can tell."""
+        op = fill_defaults(Op(name, list(operands), [], attributes, list(regions), self.location))
+        for known in infer(op):
+            if known.shape is None or known.dtype is None:
+                raise Malformed(f"{name} cannot tell the types of its results")
+            op.results.append(Value(TensorType(known.shape, known.dtype, known.bounded)))
+        self.ops.append(op)
+        return list(op.results)
 
     def constant(self, value: ArrayLike, dtype: DTypeLike | None = None, shape: Sequence[int] | None = None) -> Value:
         array = np.asarray(value, dtype)
         array = array if shape is None else np.broadcast_to(array, tuple(shape))
-        return self.op("constant", shape=array.shape, dtype=array.dtype, value=array)
+        return self.op("constant", value=array)
 
     def broadcast(self, operand: Value, shape: Sequence[int], dimensions: Sequence[int] | None = None) -> Value:
         """By default the operand's axes become the last ones, as in numpy."""
@@ -53,11 +72,10 @@ class Writer:
         return self.op("broadcast_in_dim", operand, shape=shape, broadcast_dimensions=tuple(axes))
 
     def transpose(self, operand: Value, permutation: Sequence[int]) -> Value:
-        shape = [operand.shape[axis] for axis in permutation]
-        return self.op("transpose", operand, shape=shape, permutation=tuple(permutation))
+        return self.op("transpose", operand, permutation=tuple(permutation))
 
     def compare(self, direction: str, lhs: Value, rhs: Value) -> Value:
-        return self.op("compare", lhs, rhs, dtype=bool, comparison_direction=direction)
+        return self.op("compare", lhs, rhs, comparison_direction=direction)
 
     def region(self, types: Sequence[TensorType], body: Callable[..., Sequence[Value]]) -> Block:
         """A block whose results are `body(writer, *arguments)`."""
@@ -69,6 +87,5 @@ class Writer:
         return self.region([TensorType((), dtype)] * 2, lambda inner, lhs, rhs: [inner.op(name, lhs, rhs)])
 
     def reduce(self, name: str, operand: Value, initial: ArrayLike, dimensions: Sequence[int]) -> Value:
-        shape = [size for axis, size in enumerate(operand.shape) if axis not in dimensions]
         start, body = self.constant(initial, operand.dtype), self.combiner(name, operand.dtype)
-        return self.op("reduce", operand, start, shape=shape, regions=[body], dimensions=tuple(dimensions))
+        return self.op("reduce", operand, start, regions=[body], dimensions=tuple(dimensions))
