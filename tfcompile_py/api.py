@@ -20,6 +20,7 @@ def compile(
     signature: str | Iterable[str] | None = None,
     tags: str | Iterable[str] | None = None,
     checkpoint: _Path | None = None,
+    allow_code: bool = False,
     shapes: Mapping[str, Any] | None = None,
     batch_sizes: int | Iterable[int] | None = None,
     backend: str = "native",
@@ -43,6 +44,7 @@ def compile(
         signature: The key of a SavedModel's signature, or several keys.
         tags: The tags of a SavedModel's graph, if it has several.
         checkpoint: The prefix of the checkpoint that holds a graph's variables.
+        allow_code: Run the Python code that a Keras file holds or names, as in a Lambda layer. Only for trusted files.
         shapes: A shape, or a list of shapes, for each feed that has unknown dimensions. -1 first means any batch.
         batch_sizes: The sizes from which any batch is put together.
         backend: "native", "numpy", "jax", or "auto" for native if it works and otherwise numpy.
@@ -66,6 +68,7 @@ def compile(
         signature=signature,
         tags=tags,
         checkpoint=checkpoint,
+        allow_code=allow_code,
         shapes=shapes,
         batch_sizes=batch_sizes,
         threads=threads,

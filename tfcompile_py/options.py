@@ -18,6 +18,7 @@ MAX_THREADS = 256
 CACHE_VARIABLE = "TFCOMPILE_PY_CACHE"
 # The fields that `create` passes on unread.
 _KINDS: dict[str, tuple[Any, str]] = {
+    "allow_code": (bool, "True or False"),
     "checkpoint": (Path | None, "a path"),
     "dump_dir": (Path | None, "a path"),
     "limits": (Limits, "a tfcompile_py.Limits"),
@@ -45,6 +46,7 @@ class Options:
     signatures: tuple[str, ...] = ()
     tags: tuple[str, ...] | None = None
     checkpoint: Path | None = None
+    allow_code: bool = False
     variables_to_feed: tuple[str, ...] | str = ()
     shapes: Mapping[str, tuple[Shape, ...]] = field(default_factory=dict)  # Each feed's alternatives.
     batch_sizes: tuple[int, ...] = ()
@@ -126,7 +128,7 @@ class Options:
     @property
     def opening(self) -> Opening:
         selection = (self.config, self.signatures, self.tags, self.checkpoint, self.variables_to_feed)
-        return Opening(self.graph, *selection, self.limits)
+        return Opening(self.graph, *selection, self.limits, self.allow_code)
 
     def input_files(self) -> list[Path]:
         return files.input_files(self.graph, self.config, self.checkpoint)

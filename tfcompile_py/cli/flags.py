@@ -77,6 +77,7 @@ def _options(flags: dict[str, Any]) -> Options:
         model or graph,
         config,
         limits=Limits(**{limit: flags.pop(f"max_{limit}") for limit in _LIMITS}),
+        allow_code=flags.pop("allow_code"),
         **{field: flags.pop(field) for field in ("signature", "tags", "checkpoint", "shapes", "batch_sizes")},
         **optional,
     )
@@ -98,6 +99,7 @@ def model_flags(command: _Command) -> _Command:
         option("--signature", metavar="KEY", multiple=True, help="A SavedModel's signature. Repeat it for several."),
         option("--tags", metavar="A,B", help="The tags of the SavedModel's graph, if it has several."),
         option("--checkpoint", metavar="PREFIX", help="The checkpoint that holds the graph's variables."),
+        option("--allow_code", is_flag=True, help="Run the Python code that a Keras file holds. Only if you trust it."),
         option(
             "--shape",
             "shapes",
