@@ -8,12 +8,12 @@ from tests.support.general_plans import garbage, run_plan
 from tests.support.optimized import CPUS, check, noise, outline
 from tfcompile_py.ir import TensorType, Value
 from tfcompile_py.ir.view import View
-from tfcompile_py.kernels.draft import F32
 from tfcompile_py.kernels.formula import Formula, Step
 from tfcompile_py.kernels.rowwise import Rowwise
 from tfcompile_py.kernels.task import Claim
 from tfcompile_py.target import resolve_targets
 
+F32 = np.dtype(np.float32)
 # The function, and how many units in the last place it may be off.
 FUNCTIONS = {
     "exponential": (np.exp, 2),
@@ -33,10 +33,10 @@ def test_functions_are_accurate_everywhere(name, cpu):
     magnitudes = np.r_[np.geomspace(1e-30, 3e38, 4000), np.linspace(0, 100, 20001), np.inf, np.nan]
     x = np.r_[magnitudes, -magnitudes].astype(np.float32)
     operand = Value(TensorType(x.shape, F32))
-    formula = Formula((Step("input", detail=0), Step(name, (0,))), (View.dense(operand, x.shape),))
+    formula = Formula((Step("input", F32, detail=0), Step(name, F32, (0,))), (View.dense(operand, x.shape),))
     (target,) = resolve_targets(cpu=cpu)
     (result,) = run_plan(
-        Claim(Rowwise(formula, x.shape), (operand,)).plan(target), target, [x], [garbage(x.shape, F32)]
+        Claim(Rowwise(formula, x.shape), (operand,), F32).plan(target), target, [x], [garbage(x.shape, F32)]
     )
     function, units = FUNCTIONS[name]
     with np.errstate(all="ignore"):

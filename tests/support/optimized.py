@@ -35,10 +35,19 @@ def outline(block):
     return [op.attributes["task"].task.name if op.name == "claimed" else op.name for op in ops]
 
 
+def stored_bytes(block):
+    """The size of each kernel's constants."""
+    plans = [plan_claimed(op, resolve_targets()[0]) for op in block.ops if op.name == "claimed"]
+    return [sum(constant.nbytes for constant in plan.constants) for plan in plans]
+
+
 def assert_near(results, expected, tolerance=1e-5):
     for result, wanted in zip(results, expected, strict=True):
         assert result.shape == wanted.shape
-        scale = np.abs(wanted[np.isfinite(wanted)].astype(float)).mean() if np.isfinite(wanted).any() else 0
+        if wanted.dtype.kind in "iu":
+            np.testing.assert_array_equal(result, wanted)
+        result, wanted = result.astype(float), wanted.astype(float)
+        scale = np.abs(wanted[np.isfinite(wanted)]).mean() if np.isfinite(wanted).any() else 0
         np.testing.assert_allclose(result, wanted, tolerance, tolerance * scale)
 
 
@@ -54,7 +63,7 @@ def check(function, *feeds, cpu=None, tolerance=1e-5, **options):
     def run_kernel(op, operands, results):
         if op.name == "claimed" and op not in seen:
             seen.add(op)
-            blank = [garbage(op.result.shape, np.float32)]
+            blank = [garbage(op.result.shape, op.result.dtype)]
             assert_near(run_plan(plan_claimed(op, target), target, operands, blank), results, 2 * tolerance)
         return results
 

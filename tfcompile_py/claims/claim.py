@@ -8,7 +8,7 @@ from typing import Any
 
 from tfcompile_py.claims.contractions import claim_contraction
 from tfcompile_py.claims.exactness import direct_convolutions
-from tfcompile_py.claims.fusion import Fuser
+from tfcompile_py.claims.fusion import DTYPES, Fuser
 from tfcompile_py.ir import Block, Op, Value
 from tfcompile_py.ir.dataflow import needed_ops, uses
 from tfcompile_py.ir.view import NotAView, View
@@ -21,7 +21,7 @@ from tfcompile_py.kernels.rowwise import Rowwise
 from tfcompile_py.kernels.task import Claim, Task
 from tfcompile_py.kernels.window import Window
 from tfcompile_py.kernels.winograd import Winograd, choose_tile_size
-from tfcompile_py.passes.graph import Graph, has_effects, is_f32, is_static
+from tfcompile_py.passes.graph import Graph, has_effects, is_static
 
 _FEW_ROWS = 4  # Such a product waits for its weights, not for its arithmetic.
 
@@ -93,14 +93,14 @@ def _join_layers(fuser: Fuser, result: Value, tasks: dict[Value, Task]) -> None:
     if not isinstance(layers[0], Convolution | Window) or not earlier or earlier.shape != layer.image.shape:
         return
     alone = _feeds_one_op(fuser, source) and sum(view.buffer is source for view in _views(layer)) == 1
-    joined = (*layers, replace(layer, image=replace(layer.image, buffer=None)))
+    joined = (*layers, replace(layer, image=replace(layer.image, buffer=source.type)))
     if alone and layer.image.is_dense and strips.gains_from_joining(joined):
         tasks[result] = strips.Strips(joined)
         del tasks[source]
 
 
 def _join_pieces(fuser: Fuser, op: Op, tasks: dict[Value, Task]) -> None:
-    if not is_static(op) or not is_f32(op) or not fuser.is_free(op) or len(op.operands) > 16:
+    if not is_static(op) or op.result.dtype.name not in DTYPES or not fuser.is_free(op) or len(op.operands) > 16:
         return
     axis, shape = op.attributes["dimension"], op.result.shape
     pieces: list[tuple[int, Task]] = []
@@ -143,4 +143,11 @@ def _claimed(graph: Graph, last: Op, task: Task) -> Op:
             copies[op.result] = Value(op.result.type)
             region.ops.append(replace(op, operands=[copies[v] for v in op.operands], results=[copies[op.result]]))
     region.results.append(copies[last.result])
-    return Op("claimed", operands, last.results, {"task": Claim(task, tuple(operands))}, [region], last.location)
+    return Op(
+        "claimed",
+        operands,
+        last.results,
+        {"task": Claim(task, tuple(operands), last.result.dtype)},
+        [region],
+        last.location,
+    )

@@ -1,29 +1,38 @@
 """Describe matmuls, convolutions and pools to their kernels, each with the epilogue that follows it."""
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import NamedTuple
+
+import numpy as np
 
 from tfcompile_py.claims.fusion import Arrange, Fuser
+from tfcompile_py.claims.operands import as_bytes, in_groups, widened, without_zero
 from tfcompile_py.ir import Op, Value
 from tfcompile_py.ir.slide import Slide
-from tfcompile_py.ir.view import NotAView, View
+from tfcompile_py.ir.view import NotAView, View, innermost
+from tfcompile_py.kernels.arithmetic import Coding
 from tfcompile_py.kernels.convolution import Convolution
+from tfcompile_py.kernels.formula import Formula
 from tfcompile_py.kernels.matmul import Matmul
-from tfcompile_py.kernels.rowwise import IDENTITIES
+from tfcompile_py.kernels.rowwise import identity
 from tfcompile_py.kernels.window import MOST_COLUMN_TAPS, Window
 from tfcompile_py.passes.arithmetic import LONGEST_SUM, reduced_span
-from tfcompile_py.passes.graph import combiner, is_f32, is_static
+from tfcompile_py.passes.coded import decode, evaluated
+from tfcompile_py.passes.graph import combiner, is_float, is_static, is_tuned
 from tfcompile_py.passes.shapes import edges
 from tfcompile_py.passes.windows import slides_of
 
 Contraction = Matmul | Convolution | Window
 _FEWEST_CHANNELS = 4  # With fewer, most lanes of a pool would be idle.
+_THIN_COLUMNS = 8  # So few are summed along the depth, which wants them widened beforehand.
 
 
 def claim_contraction(fuser: Fuser, op: Op) -> tuple[Contraction, Value] | None:
     """The task that starts at `op`, and the value that it ends with."""
     describe = _DESCRIBERS.get(op.name)
-    task = describe(fuser, op) if describe and is_static(op) and is_f32(op) else None
+    task = describe(fuser, op) if describe and is_static(op) and len(op.results) == 1 else None
     if task is None:
         return None
     epilogue, result = fuser.epilogue(
@@ -42,45 +51,102 @@ def _shaped(shape: Sequence[int], strided: bool = True, last_strides: Sequence[i
     return arrange
 
 
-def _matmul(fuser: Fuser, op: Op) -> Contraction | None:
-    def operand(value: Value, side: str) -> View:
-        batch, depth = (op.attributes[f"{side}_{role}_dimensions"] for role in ("batching", "contracting"))
-        free = [axis for axis in range(len(value.shape)) if axis not in batch + depth]
-        return fuser.view(value, lambda view: view.group(batch, *((free, depth) if side == "lhs" else (depth, free))))
+class _Operands(NamedTuple):
+    left: Value
+    weights: np.ndarray | None  # As the kernel stores them, with the depth and the columns last; None if they are fed.
+    coding: Coding
 
-    lhs, rhs = operand(op.operands[0], "lhs"), operand(op.operands[1], "rhs")
+
+def _operands(fuser: Fuser, op: Op, arrange: Callable[[np.ndarray], np.ndarray]) -> _Operands | None:
+    """`arrange` puts the weights' depth and columns last."""
+    graph, (left, right), sums = fuser.graph, op.operands, op.result.dtype
+    if not is_tuned(op):
+        return None
+    if sums == np.int32:
+        source, zero = widened(graph, left) or (left, 0)
+        if source.dtype.itemsize > 1 or not np.iinfo(source.dtype).min <= zero <= np.iinfo(source.dtype).max:
+            return None
+        coded = as_bytes(arrange(evaluated(graph, right))) if graph.is_known(right) else None
+        return _Operands(source, coded.stored, Coding(sums, int(zero), coded.zero)) if coded else None
+    if graph.array(right) is not None or not graph.is_known(right):
+        return _Operands(left, None, Coding(sums))
+    if (coded := decode(graph, right)) and arrange(coded.stored).shape[-1] > _THIN_COLUMNS:
+        coded = without_zero(coded)
+        scales = None if coded.scale is None else in_groups(arrange(coded.scale))
+        if coded.scale is None or scales is not None:
+            coding = Coding(sums, 0, coded.zero, None if scales is None else View.of_array(scales))
+            return _Operands(left, arrange(coded.stored), coding)
+    return _Operands(left, arrange(evaluated(graph, right)), Coding(sums))
+
+
+def _matmul(fuser: Fuser, op: Op) -> Contraction | None:
+    def groups(side: str) -> list[Sequence[int]]:
+        batch, depth = (op.attributes[f"{side}_{role}_dimensions"] for role in ("batching", "contracting"))
+        free = [axis for axis in range(len(op.operands[side == "rhs"].shape)) if axis not in batch + depth]
+        return [batch, free, depth] if side == "lhs" else [batch, depth, free]
+
+    def as_matrices(array: np.ndarray) -> np.ndarray:
+        sizes = [math.prod(array.shape[axis] for axis in group) for group in groups("rhs")]
+        return array.transpose([axis for group in groups("rhs") for axis in group]).reshape(sizes)
+
+    if not (found := _operands(fuser, op, as_matrices)):
+        return None
+    left, weights, coding = found
+    lhs = fuser.view(left, lambda view: view.group(*groups("lhs")))
+    if weights is None:
+        rhs = fuser.view(op.operands[1], lambda view: view.group(*groups("rhs")))
+    else:
+        rhs = View.of_array(weights)
     _, depth, columns = rhs.shape
+    groups_in_depth = coding.scales.shape[1] if coding.scales else 1
+    if groups_in_depth > 1 and innermost(lhs.axes[2]).size % (depth // groups_in_depth):  # A group would span runs.
+        rhs, coding = View.of_array(as_matrices(evaluated(fuser.graph, op.operands[1]))), Coding(coding.sums)
     # Neither axis would fill a vector; XLA runs such products along their rows.
-    return None if columns < 4 and depth < 16 else Matmul(lhs, rhs)
+    return None if columns < 4 and depth < 16 else Matmul(lhs, rhs, coding, Formula.own(coding.sums))
 
 
 def _convolution(fuser: Fuser, op: Op) -> Contraction | None:
-    if not (slides := slides_of(op)):
+    if not (slides := slides_of(op)) or not (found := _operands(fuser, op, lambda array: array)):
         return None
-    image, weights = op.operands
-    channels = image.shape[-1]
+    image, stored, coding = found
+    weights, channels, own = op.operands[1], image.shape[-1], Formula.own(coding.sums)
     depthwise = weights.shape[-2:] == (1, channels) and channels > 1
     if depthwise and len(slides) <= 2 and all(s.spacing == 1 for s in slides) and slides[-1].taps <= MOST_COLUMN_TAPS:
         down, across = (Slide(1, 1), *slides)[-2:]
-        taps = fuser.view(weights, _shaped((down.taps, across.taps, channels)))
-        return Window(_planar_image(fuser, image), (down, across), weights=taps)
+        shape = (down.taps, across.taps, channels)
+        taps = fuser.view(weights, _shaped(shape)) if stored is None else View.dense(stored.flatten(), shape)
+        planar, zero = _planar_image(fuser, op.operands[0], forwards=coding.sums == np.int32)
+        coding = replace(coding, left_zero=zero, scales=coding.scales and coding.scales.reshape(shape))
+        return Window(planar, (down, across), coding, own, weights=taps)
 
     def strided(view: View) -> View:
         if not view.is_strided:
             raise NotAView
         return view
 
-    return Convolution(fuser.view(image, _shaped(image.shape)), fuser.view(weights, strided), slides)
+    filters = fuser.view(weights, strided) if stored is None else View.of_array(stored)
+    return Convolution(fuser.view(image, _shaped(image.shape)), filters, slides, coding, own)
 
 
-def _planar_image(fuser: Fuser, image: Value) -> View:
+def _planar_image(fuser: Fuser, image: Value, forwards: bool = False) -> tuple[View, float]:
+    """Windows widen a narrow image as they read it. Also returns its zero point."""
     batch, *positions, channels = image.shape
-    return fuser.view(image, _shaped((batch, *(1, *positions)[-2:], channels)))
+    source, zero = widened(fuser.graph, image) or (image, 0)
+    shaped = _shaped((batch, *(1, *positions)[-2:], channels))
+
+    def arrange(view: View) -> View:
+        if forwards and shaped(view).stride(2) <= 0:
+            raise NotAView
+        return shaped(view)
+
+    return fuser.view(source, arrange), zero
 
 
 def _plain_combiner(fuser: Fuser, op: Op) -> str | None:
-    name = combiner(op)
-    return name if name and fuser.graph.number(op.operands[1]) == IDENTITIES[name] else None
+    name, dtype = combiner(op), op.result.dtype
+    if not name or not (is_float(op) or (name != "add" and dtype.name in ("int8", "uint8", "int16"))):
+        return None
+    return name if fuser.graph.number(op.operands[1]) == identity(name, dtype) else None
 
 
 def _pool(fuser: Fuser, op: Op) -> Contraction | None:
@@ -100,7 +166,8 @@ def _pool(fuser: Fuser, op: Op) -> Contraction | None:
     down, across = (Slide(1, 1), *slides[1:-1])[-2:]
     if image.shape[-1] < _FEWEST_CHANNELS or across.taps > MOST_COLUMN_TAPS or down.taps > LONGEST_SUM:
         return None
-    return Window(_planar_image(fuser, image), (down, across), name, border=border)
+    (planar, zero), dtype = _planar_image(fuser, image), op.result.dtype
+    return Window(planar, (down, across), Coding(dtype, zero), Formula.own(dtype), name, border=border)
 
 
 def _column_reduction(fuser: Fuser, op: Op) -> Contraction | None:
@@ -109,9 +176,9 @@ def _column_reduction(fuser: Fuser, op: Op) -> Contraction | None:
     batch, height, channels = span
     if channels < 2 * _FEWEST_CHANNELS or height > 16 * LONGEST_SUM:
         return None
-    return Window(
-        fuser.view(op.operands[0], _shaped((batch, height, 1, channels))), (Slide(height, 1), Slide(1, 1)), name
-    )
+    (source, zero), dtype = widened(fuser.graph, op.operands[0]) or (op.operands[0], 0), op.result.dtype
+    image = fuser.view(source, _shaped((batch, height, 1, channels)))
+    return Window(image, (Slide(height, 1), Slide(1, 1)), Coding(dtype, zero), Formula.own(dtype), name)
 
 
 _DESCRIBERS: dict[str, Callable[[Fuser, Op], Contraction | None]] = {

@@ -7,14 +7,17 @@ from collections.abc import Callable, Collection
 
 import numpy as np
 
+from tfcompile_py.claims.operands import NARROW, widened
 from tfcompile_py.ir import Block, Op, Value
 from tfcompile_py.ir.dataflow import uses
 from tfcompile_py.ir.view import NotAView, View, innermost
 from tfcompile_py.kernels.formula import FUNCTIONS, Formula, Step
-from tfcompile_py.kernels.rowwise import IDENTITIES, Rowwise, common_row
+from tfcompile_py.kernels.rowwise import Rowwise, common_row, identity
 from tfcompile_py.passes.arithmetic import reduced_span
-from tfcompile_py.passes.graph import Graph, combiner, distinct, has_effects, is_f32, is_static, rearrange
+from tfcompile_py.passes.graph import Graph, combiner, distinct, has_effects, is_float, is_static, rearrange
 
+DTYPES = ("float32", "float64", "int32", *NARROW)  # What formulas can hold.
+_WINDOWS = ("convolution", "dot_general", "reduce_window", "reduce")
 _MOST_OPS = 128
 _ROW_LENGTHS = range(4, 1 << 16)  # XLA sums longer rows as a tree, which is more exact.
 _SHORTEST_ROW = 8
@@ -35,8 +38,14 @@ def constant_view(array: np.ndarray) -> View:
     return View.of_array(np.broadcast_to(written, array.shape))
 
 
+def _is_defined(source: np.dtype, result: np.dtype) -> bool:
+    """Whether the kernels convert every value as XLA does. It saturates a float that no integer holds."""
+    return source.kind in "iu" or result.kind not in "iu"
+
+
 class Fuser:
-    """Works on one block. Comparisons are not ops of their own here: each select makes its predicate afresh."""
+    """Works on one block. Some values are not ops of their own here, since each user makes them afresh: a select's
+    predicate, and a narrow tensor that is widened."""
 
     def __init__(self, graph: Graph, block: Block) -> None:
         self.graph = graph
@@ -49,8 +58,8 @@ class Fuser:
         for op in reversed(block.ops):
             if has_effects(op) or any(self.users[result] for result in op.results):
                 if (inputs := self._elementwise_inputs(op)) is not None:
-                    self._inputs[op] = inputs
-                for value in self._inputs.get(op) or uses(op):
+                    self._inputs[op] = [self.narrow_source(value) for value in inputs]
+                for value in self._inputs.get(op) or self._reads(op):
                     self.users[value].add(op)
         # For a value with one element a row, the length of the rows that it sums up.
         self._summarises: dict[Value, int] = {}
@@ -58,6 +67,21 @@ class Fuser:
             lengths = [self._row_length(op), *(self._summarises.get(value) for value in self._inputs.get(op, ()))]
             if length := next(filter(None, lengths), None):
                 self._summarises[op.result] = length
+
+    def narrow_source(self, value: Value) -> Value:
+        """The tensor that `value` only widens, shifts and scales, or else `value` itself."""
+        scaled = self.graph.producer(value, "multiply")
+        plain = scaled.operands[0] if scaled and self.graph.number(scaled.operands[1]) is not None else value
+        return (widened(self.graph, plain) or (value,))[0]
+
+    def _reads(self, op: Op) -> list[Value]:
+        """Integer products and all windows read a narrow first operand in place."""
+        values = uses(op)
+        if op.name in _WINDOWS and (found := widened(self.graph, values[0])):
+            is_depthwise = op.name == "convolution" and op.attributes["feature_group_count"] == op.result.shape[-1] > 1
+            if op.regions or is_depthwise or op.result.dtype == np.int32:
+                return [found[0], *values[1:]]
+        return values
 
     def is_free(self, op: Op) -> bool:
         return op in self.position and op not in self.taken and any(self.users[result] for result in op.results)
@@ -75,24 +99,57 @@ class Fuser:
     def _elementwise_inputs(self, op: Op) -> list[Value] | None:
         if not is_static(op):
             return None
-        if op.name == "select" and op.result.dtype == np.float32:
+        if not all(value.dtype.name in DTYPES for value in (*op.operands[op.name == "select" :], *op.results)):
+            return None
+        if op.name == "select" and op.result.dtype.name in ("float32", "float64"):
             compared = self._compared(op.operands[0], 3)
             return None if compared is None else [*compared, *op.operands[1:]]
-        return op.operands if (op.name in FUNCTIONS or op.name == "reshape") and is_f32(op) else None
+        if op.name == "convert":
+            rounded = self.rounded(op)
+            return [rounded] if rounded else op.operands if _is_defined(op.operands[0].dtype, op.result.dtype) else None
+        if found := self.table(op):
+            return [found[1]]
+        takes = op.name == "reshape" or (op.name in FUNCTIONS and op.result.dtype.name in FUNCTIONS[op.name].dtypes)
+        return op.operands if takes else None
+
+    def rounded(self, convert: Op) -> Value | None:
+        """The float32 that is rounded to int32, if a clamp keeps it small."""
+        graph = self.graph
+        nearest = graph.producer(convert.operands[0], "round_nearest_even")
+        upper = nearest and graph.producer(nearest.operands[0], "minimum")
+        lower = upper and graph.producer(upper.operands[0], "maximum")
+        if not upper or not lower or (upper.result.dtype, convert.result.dtype) != (np.float32, np.int32):
+            return None
+        limits = [graph.number(op.operands[1]) for op in (lower, upper)]
+        return upper.result if all(limit is not None and abs(limit) < 1 << 22 for limit in limits) else None
+
+    def table(self, op: Op) -> tuple[np.ndarray, Value] | None:
+        """The 256 entries of which a gather picks one for each byte, and those bytes."""
+        if op.name != "gather" or (table := self.graph.array(op.operands[0])) is None or table.shape != (256,):
+            return None
+        index, zero = widened(self.graph, op.operands[1]) or (op.operands[1], 0)
+        by_element = index.shape == op.result.shape and not op.attributes["offset_dims"]
+        plain = (
+            by_element and op.attributes["index_vector_dim"] == len(index.shape) and op.attributes["start_index_map"]
+        )
+        return (table, index) if plain and index.dtype == np.uint8 and not zero else None
 
     def _compared(self, predicate: Value, depth: int) -> list[Value] | None:
         if compare := self.graph.producer(predicate, "compare"):
-            plain = compare.operands[0].dtype == np.float32 and compare.attributes["compare_type"] == "FLOAT"
+            plain = (
+                compare.operands[0].dtype.name in ("float32", "float64")
+                and compare.attributes["compare_type"] == "FLOAT"
+            )
             return compare.operands if plain else None
         logic = self.graph.producer(predicate, "and", "or", "not") if depth else None
         parts = [self._compared(operand, depth - 1) for operand in logic.operands] if logic else [None]
         return None if None in parts else [value for part in parts for value in part or ()]
 
     def _row_length(self, op: Op) -> int | None:
-        if op.name != "reduce" or not is_static(op) or not is_f32(op) or not (name := combiner(op)):
+        if op.name != "reduce" or not is_static(op) or not is_float(op) or not (name := combiner(op)):
             return None
         _, length, after = reduced_span(op) or (0, 0, 0)
-        plain = after == 1 and self.graph.number(op.operands[1]) == IDENTITIES[name]
+        plain = after == 1 and self.graph.number(op.operands[1]) == identity(name, op.result.dtype)
         return length if plain and length in _ROW_LENGTHS else None
 
     def epilogue(self, root: Op, arrange: Arrange) -> tuple[Formula, Value]:
@@ -155,7 +212,7 @@ class Fuser:
             if op in self._inputs:
                 sources = self._inputs[op]
             elif length and self._row_length(op) == length and op.operands[0].type.size == size:
-                sources = op.operands[:1]
+                sources = [self.narrow_source(op.operands[0])]
             elif (spread := self._spread_length(op, size)) and length in (None, spread):
                 sources, length = op.operands, spread
             else:
@@ -201,6 +258,8 @@ class Fuser:
             return None
         formula = _FormulaWriter(self, members, read).finish(root.result)
         worthwhile = formula.instructions * root.result.type.size >= _LEAST_WORK
+        # XLA fuses the arithmetic of indices with the gathers that they serve.
+        worthwhile &= any(step.dtype != np.int32 for step in formula.steps)
         long_rows = common_row(list(formula.inputs)) >= _SHORTEST_ROW
         return Rowwise(formula, root.result.shape) if worthwhile and long_rows else None
 
@@ -230,29 +289,34 @@ class _FormulaWriter:
 
     def _member(self, value: Value) -> Op | None:
         op = self._fuser.graph.producers.get(value)
-        return op if op in self._members or value.dtype == bool else None
+        afresh = value.dtype == bool or self._fuser.narrow_source(value) is not value
+        return op if op in self._members or (afresh and value is not self._own) else None
 
     def _leaf(self, value: Value) -> Step:
         if value is self._own:
-            return Step("own")
+            return Step("own", value.dtype)
         if (number := self._fuser.graph.number(value)) is not None:
-            return Step("number", detail=number)
+            return Step("number", value.dtype, detail=number)
         self._inputs.append(self._read(value))
-        return Step("input", detail=len(self._inputs) - 1)
+        return Step("input", value.dtype, detail=len(self._inputs) - 1)
 
     def _compute(self, op: Op) -> Step:
-        name, operands = op.name, op.operands
+        name, operands, dtype = op.name, op.operands, op.result.dtype
+        if found := self._fuser.table(op):
+            return Step("look_up", dtype, (self._step(found[1]),), found[0])
+        if name == "convert" and (rounded := self._fuser.rounded(op)):
+            return Step("nearest", dtype, (self._step(rounded),))
         if name == "reduce":
-            return Step(name, (self._step(operands[0]),), combiner(op))
+            return Step(name, dtype, (self._step(operands[0]),), combiner(op))
         if name == "compare":
             name = op.attributes["comparison_direction"]
         elif name in ("maximum", "minimum"):
             limit = self._fuser.graph.number(operands[1])
             if limit is not None and not math.isnan(limit):
                 name = "at_least" if name == "maximum" else "at_most"
-        elif name == "add":
+        elif name == "add" and dtype.kind == "f":
             for term, other in (operands, operands[::-1]):
                 product = self._member(term)
-                if product and product.name == "multiply" and self._fuser.users[term] == {op}:
+                if product and product.name == "multiply" and self._fuser.users[term] <= {op}:
                     name, operands = "multiply_add", [*product.operands, other]
-        return Step(name, tuple(self._step(operand) for operand in operands))
+        return Step(name, dtype, tuple(self._step(operand) for operand in operands))

@@ -52,7 +52,7 @@ def offset_along(axis: Axis, index: Any) -> Any:
 
 @dataclass(frozen=True, eq=False)
 class View:
-    buffer: Any  # An IR value or a flat constant array; once bound to a plan, an `Area`.
+    buffer: Any  # An IR value or a flat constant array; once bound to a plan, an `Area`. Each has a dtype.
     axes: tuple[Axis, ...]
     offset: int = 0
 
@@ -68,12 +68,20 @@ class View:
         return View.dense(flat, np.shape(distinct)).broadcast(array.shape, range(array.ndim))
 
     @property
+    def dtype(self) -> np.dtype:
+        return self.buffer.dtype
+
+    @property
     def shape(self) -> tuple[int, ...]:
         return tuple(extent(axis) for axis in self.axes)
 
     @property
     def size(self) -> int:
         return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
 
     @property
     def is_constant(self) -> bool:

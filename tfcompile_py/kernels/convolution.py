@@ -2,10 +2,12 @@
 
 import itertools
 import math
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable
+from dataclasses import dataclass, replace
 
 from tfcompile_py.ir.slide import Slide
 from tfcompile_py.ir.view import Run, View, merge
+from tfcompile_py.kernels.arithmetic import Coding
 from tfcompile_py.kernels.draft import Draft
 from tfcompile_py.kernels.formula import Formula
 from tfcompile_py.kernels.phases import side_by_side
@@ -28,7 +30,8 @@ class Convolution:
     image: View  # [batch, *positions, channels], strided.
     weights: View  # [*taps, channels of a group, filters], strided.
     slides: tuple[Slide, ...]
-    epilogue: Formula = field(default_factory=Formula)
+    coding: Coding
+    epilogue: Formula
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -55,11 +58,11 @@ class Convolution:
         pieces = self._without_zeros(out) if self.is_transposed else [(self, out)]
         products = [(piece, view) for piece, view in pieces if piece.weights.size]
         phases = [
-            map_rows(draft, piece.epilogue.of_number(0.0), view) for piece, view in pieces if not piece.weights.size
+            map_rows(draft, piece.epilogue.of_number(0), view) for piece, view in pieces if not piece.weights.size
         ]
         if not products:
             return [side_by_side(phases)]
-        padding, image, origin = pad(draft, self.image, [piece.slides for piece, _ in products])
+        padding, image, origin = self.pad(draft, [piece.slides for piece, _ in products])
         phases += [piece.multiply(draft, image, origin, view) for piece, view in products]
         return [*padding, side_by_side(phases)]
 
@@ -74,7 +77,11 @@ class Convolution:
         depth = merge([*taps, (channels, image.stride(-1))])
         lhs = View(image.buffer, (merge([(groups, channels * image.stride(-1))]), merge(positions), depth), offset)
         filters = self.shape[-1] // groups
-        rhs = self.weights.group(range(rank + 1), [-1]).reshape((lhs.shape[2], groups, filters)).transpose((1, 0, 2))
+
+        def as_matrices(view: View) -> View:
+            view = view.group(range(rank + 1), [-1])
+            view = view.reshape((view.shape[0], groups, filters)).transpose((1, 0, 2))
+            return view.broadcast((lhs.shape[0], *view.shape[1:]), range(3))
 
         def arrange(view: View) -> View:
             if by_rows:
@@ -84,8 +91,11 @@ class Convolution:
 
         if by_rows:
             lhs = replace(lhs, axes=(merge(positions[:-1]), merge(positions[-1:]), depth))
-            rhs = rhs.broadcast((lhs.shape[0], *rhs.shape[1:]), range(3))
-        return multiply(draft, lhs, rhs, arrange(out), self.epilogue.rearranged(arrange))
+        rhs, coding = self._rearranged_weights(as_matrices)
+        return multiply(draft, lhs, rhs, coding, arrange(out), self.epilogue.rearranged(arrange))
+
+    def _rearranged_weights(self, change: Callable[[View], View]) -> tuple[View, Coding]:
+        return change(self.weights), replace(self.coding, scales=self.coding.scales and change(self.coding.scales))
 
     def _without_zeros(self, out: View) -> list[tuple["Convolution", View]]:
         """Split a transposed convolution into plain ones, one for each set of outputs that meets the same taps."""
@@ -109,23 +119,23 @@ class Convolution:
             return view.take(axis + 1, residue, count, spacing)
 
         slides = (*self.slides[:axis], slide, *self.slides[axis + 1 :])
-        weights = self.weights.take(axis, first, len(met), step)
-        return Convolution(self.image, weights, slides, self.epilogue.rearranged(thin)), thin(out)
+        weights, coding = self._rearranged_weights(lambda view: view.take(axis, first, len(met), step))
+        return Convolution(self.image, weights, slides, coding, self.epilogue.rearranged(thin)), thin(out)
 
-
-def pad(draft: Draft, image: View, readers: list[tuple[Slide, ...]]) -> tuple[list[Phase], View, list[int]]:
-    """Surround an image with the zeros that its readers reach. Returns the code, the result and the image's place."""
-    sizes = image.shape[1:-1]
-    by_axis = list(zip(*readers, strict=True))
-    origin = [max(0, *(slide.before for slide in slides)) for slides in by_axis]
-    ends = [max(size, *(s.reach - s.before for s in slides)) for size, slides in zip(sizes, by_axis, strict=True)]
-    padded_sizes = tuple(start + end for start, end in zip(origin, ends, strict=True))
-    if padded_sizes == sizes:
-        return [], image, origin
-    padded = inside = draft.reserve("scratch", (image.shape[0], *padded_sizes, image.shape[-1]))
-    borders = []
-    for axis, (start, size, end) in enumerate(zip(origin, sizes, ends, strict=True), 1):
-        borders += [inside.take(axis, 0, start), inside.take(axis, start + size, end - size)]
-        inside = inside.take(axis, start, size)
-    phases = [map_rows(draft, Formula().of_number(0.0), border) for border in borders if border.size]
-    return [side_by_side([*phases, map_rows(draft, Formula.copy(image), inside)])], padded, origin
+    def pad(self, draft: Draft, readers: list[tuple[Slide, ...]]) -> tuple[list[Phase], View, list[int]]:
+        """Surround the image with the zeros that its readers reach. Returns the code, the result, and its place."""
+        image, sizes = self.image, self.image.shape[1:-1]
+        by_axis = list(zip(*readers, strict=True))
+        origin = [max(0, *(slide.before for slide in slides)) for slides in by_axis]
+        ends = [max(size, *(s.reach - s.before for s in slides)) for size, slides in zip(sizes, by_axis, strict=True)]
+        padded_sizes = tuple(start + end for start, end in zip(origin, ends, strict=True))
+        if padded_sizes == sizes:
+            return [], image, origin
+        padded = inside = draft.reserve("scratch", (image.shape[0], *padded_sizes, image.shape[-1]), image.dtype)
+        borders = []
+        for axis, (start, size, end) in enumerate(zip(origin, sizes, ends, strict=True), 1):
+            borders += [inside.take(axis, 0, start), inside.take(axis, start + size, end - size)]
+            inside = inside.take(axis, start, size)
+        zeros = Formula.own(image.dtype).of_number(self.coding.left_zero)
+        phases = [map_rows(draft, zeros, border) for border in borders if border.size]
+        return [side_by_side([*phases, map_rows(draft, Formula.copy(image), inside)])], padded, origin

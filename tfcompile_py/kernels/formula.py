@@ -5,43 +5,61 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tfcompile_py.ir.view import View
 from tfcompile_py.kernels import functions
-from tfcompile_py.kernels.draft import F32, Draft, address
+from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.plan import Frame
 from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
+from tfcompile_py.llvm.narrow_integers import look_up
+from tfcompile_py.llvm.short_floats import SHORT_FLOATS, convert
+
+_SINGLE = ("float32",)
+_FLOATS = (*_SINGLE, "float64")
+_NUMBERS = (*_FLOATS, "int8", "uint8", "int16", "uint16", "int32")
 
 
 class Function(NamedTuple):
     apply: Callable[..., Expr]
     instructions: int = 1
+    dtypes: tuple[str, ...] = _FLOATS  # Of the ops that a formula takes.
+
+
+def _nearest(x: Expr) -> Expr:
+    """The nearest int32, ties to even, for a float32 whose size is under 2^22."""
+    rounder = np.float32(1.5 * 2**23)  # Adding it leaves the integer in the low bits.
+    return (x + float(rounder)).view(np.int32) - int(rounder.view(np.int32))
 
 
 FUNCTIONS = {
     "abs": Function(abs),
-    "add": Function(operator.add),
+    "add": Function(operator.add, 1, _NUMBERS),
     "and": Function(operator.and_),
     "at_least": Function(lambda x, limit: x.b.maximum(x, limit)),  # For a limit that is never NaN.
     "at_most": Function(lambda x, limit: x.b.minimum(x, limit)),
-    "chlo.erf": Function(functions.erf, 22),
-    "chlo.erfc": Function(functions.erfc, 28),
+    "chlo.erf": Function(functions.erf, 22, _SINGLE),
+    "chlo.erfc": Function(functions.erfc, 28, _SINGLE),
     "divide": Function(operator.truediv, 6),
-    "exponential": Function(functions.exp, 14),
-    "exponential_minus_one": Function(functions.expm1, 18),
-    "log": Function(functions.log, 26),
-    "logistic": Function(functions.logistic, 22),
-    "maximum": Function(functions.maximum, 3),
-    "minimum": Function(functions.minimum, 3),
-    "multiply": Function(operator.mul),
+    "exponential": Function(functions.exp, 14, _SINGLE),
+    "exponential_minus_one": Function(functions.expm1, 18, _SINGLE),
+    "floor": Function(lambda x: x.b.intrinsic("floor", x)),
+    "log": Function(functions.log, 26, _SINGLE),
+    "logistic": Function(functions.logistic, 22, _SINGLE),
+    "maximum": Function(functions.maximum, 3, _NUMBERS),
+    "minimum": Function(functions.minimum, 3, _NUMBERS),
+    "multiply": Function(operator.mul, 1, _NUMBERS),
     "multiply_add": Function(lambda x, y, addend: x.b.multiply_add(x, y, addend)),
+    "nearest": Function(_nearest),
     "negate": Function(operator.neg),
     "not": Function(operator.invert),
     "or": Function(operator.or_),
+    "round_nearest_even": Function(lambda x: x.b.intrinsic("roundeven", x)),
     "rsqrt": Function(lambda x: 1.0 / x.b.intrinsic("sqrt", x), 14),
     "select": Function(lambda condition, x, y: x.b.select(condition, x, y)),
     "sqrt": Function(lambda x: x.b.intrinsic("sqrt", x), 8),
-    "subtract": Function(operator.sub),
-    "tanh": Function(functions.tanh, 22),
+    "subtract": Function(operator.sub, 1, _NUMBERS),
+    "tanh": Function(functions.tanh, 22, _SINGLE),
     "EQ": Function(Expr.equals),
     "NE": Function(Expr.differs),
     "LT": Function(operator.lt),
@@ -49,13 +67,16 @@ FUNCTIONS = {
     "GT": Function(operator.gt),
     "GE": Function(operator.ge),
 }
+_OTHER_INSTRUCTIONS = {"convert": 1, "look_up": 5}
 
 
 class Step(NamedTuple):
     """One of FUNCTIONS on earlier steps, or: "own", the kernel's own value; "input" and "number", told by `detail`;
-    "reduce", which combines the last axis with the function that `detail` names."""
+    "convert"; "look_up", of a uint8 in the table `detail`; "reduce", which combines the last axis with the function
+    that `detail` names."""
 
     name: str
+    dtype: np.dtype
     arguments: tuple[int, ...] = ()
     detail: Any = None
 
@@ -64,16 +85,29 @@ class Step(NamedTuple):
 class Formula:
     """The last step is the result. Every input has the shape of the kernel's result."""
 
-    steps: tuple[Step, ...] = (Step("own"),)
+    steps: tuple[Step, ...]
     inputs: tuple[View, ...] = ()
 
     @staticmethod
     def copy(view: View) -> "Formula":
-        return Formula((Step("input", detail=0),), (view,))
+        return Formula((Step("input", view.dtype, detail=0),), (view,))
+
+    @staticmethod
+    def own(dtype: np.dtype) -> "Formula":
+        return Formula((Step("own", dtype),))
+
+    @property
+    def dtype(self) -> np.dtype:
+        return self.steps[-1].dtype
+
+    @property
+    def widest(self) -> np.dtype:
+        return max((step.dtype for step in self.steps), key=lambda dtype: dtype.itemsize)
 
     @property
     def instructions(self) -> int:
-        return sum(FUNCTIONS[step.name].instructions for step in self.steps if step.name in FUNCTIONS)
+        names = [step.name for step in self.steps]
+        return sum(FUNCTIONS[n].instructions if n in FUNCTIONS else _OTHER_INSTRUCTIONS.get(n, 0) for n in names)
 
     @property
     def strands(self) -> int:
@@ -82,8 +116,24 @@ class Formula:
 
     def of_number(self, number: float) -> "Formula":
         """This formula where the kernel's own value is a known number."""
-        steps = (Step("number", detail=number) if step.name == "own" else step for step in self.steps)
+        steps = (Step("number", step.dtype, detail=number) if step.name == "own" else step for step in self.steps)
         return replace(self, steps=tuple(steps))
+
+    def split_bias(self) -> tuple[np.ndarray | int, "Formula"]:
+        """The constant row that is added to the own value before all else, or 0; and the formula without it."""
+        own = next(index for index, step in enumerate(self.steps) if step.name == "own")
+        users = [index for index, step in enumerate(self.steps) if own in step.arguments]
+        if len(users) != 1 or (add := self.steps[users[0]]).name != "add" or add.arguments[0] != own:
+            return 0, self
+        addend = self.steps[add.arguments[1]]
+        view = self.inputs[addend.detail] if addend.name == "input" else None
+        if view is None or not view.is_constant or any(run.stride for axis in view.axes[:-1] for run in axis):
+            return 0, self
+        steps = tuple(self.steps[own] if step is add else step for step in self.steps)
+        inputs = list(self.inputs)
+        if sum(add.arguments[1] in step.arguments for step in self.steps) == 1:
+            inputs[addend.detail] = replace(view, buffer=view.buffer[:0])  # Nothing reads it, so it is not stored.
+        return replace(view, axes=view.axes[-1:]).to_array(), Formula(steps, tuple(inputs))
 
     def rearranged(self, change: Callable[[View], View]) -> "Formula":
         return replace(self, inputs=tuple(change(view) for view in self.inputs))
@@ -98,12 +148,21 @@ class Formula:
                 if (supplied := leaf(index)) is not None:
                     known[index] = supplied
                 elif step.name == "number":
-                    known[index] = b.constant(step.detail, F32, lanes)
+                    known[index] = _number(b, step, lanes)
+                elif step.name == "convert":
+                    known[index] = convert(value(*step.arguments), step.dtype)
+                elif step.name == "look_up":
+                    known[index] = look_up(step.detail, value(*step.arguments))
                 else:
                     known[index] = FUNCTIONS[step.name].apply(*map(value, step.arguments))
             return known[index]
 
         return value(wanted)
+
+
+def _number(b: Builder, step: Step, lanes: int) -> Expr:
+    is_short = step.dtype.name in SHORT_FLOATS
+    return b.constant(np.array(step.detail, step.dtype).view(np.uint16) if is_short else step.detail, step.dtype, lanes)
 
 
 def load_vector(view: View, pointer: Pointer, column: Index, lanes: int, count: int) -> Expr:
@@ -117,17 +176,18 @@ class Output:
     def __init__(self, draft: Draft, out: View, epilogue: Formula) -> None:
         self.views = [out, *map(draft.bind, epilogue.inputs)]
         self.epilogue = epilogue
-        self.lanes = draft.lanes
 
     def row(self, frame: Frame, *indices: Index) -> list[Pointer]:
         """Where a row starts in the result and in each of the epilogue's inputs."""
         return [address(frame, view, *indices) for view in self.views]
 
     def store(self, row: Sequence[Pointer], column: Index, own: Expr, count: int) -> None:
+        lanes = own.lanes or 1
+
         def leaf(index: int) -> Expr | None:
             step = self.epilogue.steps[index]
             if step.name == "input":
-                return load_vector(self.views[1 + step.detail], row[1 + step.detail], column, self.lanes, count)
+                return load_vector(self.views[1 + step.detail], row[1 + step.detail], column, lanes, count)
             return own if step.name == "own" else None
 
-        (row[0] + column).store(self.epilogue.evaluate(own.b, self.lanes, len(self.epilogue.steps) - 1, leaf), count)
+        (row[0] + column).store(self.epilogue.evaluate(own.b, lanes, len(self.epilogue.steps) - 1, leaf), count)

@@ -1,9 +1,10 @@
 """Matmul of any batch, transposition and mix of constant and fed operands."""
 
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 from tfcompile_py.ir.view import View
+from tfcompile_py.kernels.arithmetic import Coding
 from tfcompile_py.kernels.draft import Draft
 from tfcompile_py.kernels.formula import Formula
 from tfcompile_py.kernels.plan import Phase
@@ -14,7 +15,8 @@ from tfcompile_py.kernels.product import multiply
 class Matmul:
     lhs: View  # [batch, m, depth]
     rhs: View  # [batch, depth, n]
-    epilogue: Formula = field(default_factory=Formula)
+    coding: Coding
+    epilogue: Formula
     trip: View | None = None  # The counter of the loop around it.
 
     @property
@@ -31,4 +33,4 @@ class Matmul:
         return 2 * math.prod(self.shape) * self.lhs.shape[2]
 
     def phases(self, draft: Draft, out: View) -> list[Phase]:
-        return [multiply(draft, self.lhs, self.rhs, out, self.epilogue, self.trip)]
+        return [multiply(draft, self.lhs, self.rhs, self.coding, out, self.epilogue, self.trip)]

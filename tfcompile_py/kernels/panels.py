@@ -1,7 +1,7 @@
 """The right operand of a matrix product, arranged so that a tile reads whole vectors.
 
 Constants are packed at compile time into panels of 16 columns, whatever the target and the tile, so that every CPU
-variant and batch size shares one copy. A fed operand is read in place or packed as it is needed.
+and batch size shares one copy. A fed operand is read in place or packed as it is needed.
 """
 
 import math
@@ -11,7 +11,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfcompile_py.ir.view import Run, View, merge, offset_along
-from tfcompile_py.kernels.draft import F32, Draft, address
+from tfcompile_py.kernels.arithmetic import Arithmetic
+from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.lanes import transpose
 from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame
@@ -38,25 +39,41 @@ Opener = Callable[[Expr, Expr], Columns]
 
 
 class Packed:
-    def __init__(self, draft: Draft, rhs: View) -> None:
-        _, self.depth, n = rhs.shape
-        repeats = rhs.axes[0]
-        distinct = View(rhs.buffer, (merge(run for run in repeats if run.stride), *rhs.axes[1:]), rhs.offset)
+    """Constants [batch, depth, n]. With an arithmetic, each `run` of the depth is packed into whole elements; the
+    steps that are left over make the end of one more."""
+
+    def __init__(self, draft: Draft, rhs: View, arithmetic: Arithmetic | None = None, run: int = 1) -> None:
+        repeats, n = rhs.axes[0], rhs.shape[2]
+        distinct = View(rhs.buffer, (merge(each for each in repeats if each.stride), *rhs.axes[1:]), rhs.offset)
         matrices = distinct.to_array()
-        self.line_stride = self.depth * LINE
-        panels = np.zeros((len(matrices), ceil_divide(n, LINE), self.depth, LINE), F32)
+        if arithmetic and arithmetic.depth > 1:
+            matrices = _pack(matrices, arithmetic, run)
+        depth = matrices.shape[1]
+        self.line_stride = depth * LINE
+        panels = np.zeros((len(matrices), ceil_divide(n, LINE), depth, LINE), matrices.dtype)
         for index, first in enumerate(range(0, n, LINE)):
             panels[:, index, :, : min(LINE, n - first)] = matrices[:, :, first : first + LINE]
         self.nbytes = panels.nbytes
         batch = [
-            Run(run.size, panels[0].size * math.prod(r.size for r in repeats[i + 1 :] if r.stride) * bool(run.stride))
-            for i, run in enumerate(repeats)
+            Run(size, panels[0].size * math.prod(r.size for r in repeats[i + 1 :] if r.stride) * bool(stride))
+            for i, (size, stride) in enumerate(repeats)
         ]
         columns = (Run(panels.shape[1], self.line_stride), Run(LINE, 1))
         self.view = draft.bind(View(panels.reshape(-1), (tuple(batch), columns)))
 
+    def columns(self, frame: Frame, batch: Index, column: Index) -> Columns:
+        return Columns(address(frame, self.view, batch, column), LINE, self.line_stride)
+
     def opener(self, b: Builder, frame: Frame) -> Opener:
-        return lambda batch, column: Columns(address(frame, self.view, batch, column), LINE, self.line_stride)
+        return lambda batch, column: self.columns(frame, batch, column)
+
+
+def _pack(matrices: np.ndarray, arithmetic: Arithmetic, run: int) -> np.ndarray:
+    batch, _, n = matrices.shape
+    runs = matrices.reshape(batch, -1, run, n)
+    if rest := run % arithmetic.depth:
+        runs = np.insert(runs, [run - rest] * (arithmetic.depth - rest), 0, axis=2)
+    return arithmetic.pack(runs.reshape(batch, -1, arithmetic.depth, n))
 
 
 class InPlace:
@@ -76,9 +93,9 @@ class Repacked:
     """Copies a tile's columns to private memory whenever they differ from the previous tile's."""
 
     def __init__(self, draft: Draft, rhs: View, width: int) -> None:
-        self.view, self.width, self.lanes = draft.bind(rhs), width, draft.lanes
+        self.view, self.width, self.lanes = draft.bind(rhs), width, draft.lanes(rhs.dtype)
         _, self.depth, self.n = rhs.shape
-        self.panel = draft.reserve("private", (self.depth, width))
+        self.panel = draft.reserve("private", (self.depth, width), rhs.dtype)
 
     def opener(self, b: Builder, frame: Frame) -> Opener:
         held_offset, held_column = b.variable(0), b.variable(-1)

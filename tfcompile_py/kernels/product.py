@@ -4,41 +4,49 @@ The left operand is never copied. Its rows and its depth may each be several str
 convolution needs. A part is one register tile; parts go down a block of rows before they move to the next columns.
 """
 
-import itertools
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 
 import numpy as np
 
-from tfcompile_py.ir.view import NotAView, View, innermost
+from tfcompile_py.ir.view import NotAView, Run, View, innermost
 from tfcompile_py.kernels import thin
-from tfcompile_py.kernels.draft import F32, Draft, address
+from tfcompile_py.kernels.arithmetic import Bytes, Coding, choose_arithmetic
+from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.formula import Formula, Output
 from tfcompile_py.kernels.panels import Columns, InPlace, Packed, Repacked
 from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame, Phase
-from tfcompile_py.kernels.sizes import LINE, ceil_divide, even_step, round_up
+from tfcompile_py.kernels.sizes import LINE, LINE_BYTES, ceil_divide, even_step, round_up
 from tfcompile_py.kernels.sums import Sums, outer_depth, row_offsets
+from tfcompile_py.kernels.tile_results import TileResults
 from tfcompile_py.kernels.tiling import LATENCY, choose_tile
-from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer, llvm_type
+from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
+from tfcompile_py.llvm.short_floats import convert
 
-_PAGE_FLOATS = 1024
-_INLINE_INSTRUCTIONS = 8  # A longer epilogue is emitted once, in a loop over the tile's rows.
+_PAGE_BYTES = 4096
 _DEEPEST = 1024  # A tile's columns would no longer stay in L2.
 _UNROLLED_SUMS = 16  # LLVM interleaves unrolled steps, and a larger tile has no registers to spare for that.
 _ROWS_PER_THREAD = 48  # With this many, a thread does better to keep to its rows and read all the weights.
 
+_Prefetch = Callable[[Index, int], None]
 
-def multiply(draft: Draft, lhs: View, rhs: View, out: View, epilogue: Formula, trip: View | None = None) -> Phase:
+
+def multiply(
+    draft: Draft, lhs: View, rhs: View, coding: Coding, out: View, epilogue: Formula, trip: View | None = None
+) -> Phase:
     """Each batch has the same number of parts, and they are consecutive.
 
     `trip` views the counter of a loop around the product. On odd trips the parts run backwards, and so begin with the
     weights that the trip before left in the cache.
     """
-    lhs, output = draft.bind(lhs), Output(draft, out, epilogue)
-    if thin.suits(draft, lhs, rhs):
-        return thin.multiply(draft, lhs, rhs, output)
-    kernel = _Product(draft, *_in_layers(lhs, rhs), output, trip and draft.bind(trip))
+    lhs, layers = draft.bind(lhs), 1
+    if thin.suits(draft, lhs, rhs, coding):
+        return thin.multiply(draft, lhs, rhs, Output(draft, out, epilogue))
+    if coding == Coding(out.dtype) and rhs.dtype == out.dtype:  # Between layers, the result must hold the sums.
+        lhs, rhs, layers = _in_layers(lhs, rhs)
+    kernel = _Product(draft, lhs, rhs, coding, layers, out, epilogue, trip and draft.bind(trip))
     return Phase(kernel.emit, kernel.parts, kernel.cycles)
 
 
@@ -53,22 +61,70 @@ def _in_layers(lhs: View, rhs: View) -> tuple[View, View, int]:
     return lhs, rhs, 1
 
 
+def _scales_by_group(scales: View) -> View:
+    """One row for each group, and a last row of ones; or just one row, if no column's scale changes."""
+    if not any(run.stride for run in scales.axes[1]):
+        return replace(scales, axes=(scales.axes[0], (), scales.axes[2]))
+    batches = replace(
+        scales, axes=(scales.axes[0] if any(run.stride for run in scales.axes[0]) else (), *scales.axes[1:])
+    )
+    rows = batches.to_array()
+    rows = np.concatenate([rows, np.ones_like(rows[:, :1])], axis=1)
+    return View.of_array(np.broadcast_to(rows, (scales.shape[0], *rows.shape[1:])))
+
+
+def _first_sums(rhs: View, arithmetic: Bytes, bias: np.ndarray | int) -> View:
+    """[batch, 1, n]: the bias, less what the left operand's zero point will add."""
+    repeated = not any(run.stride for run in rhs.axes[0])
+    weights = (replace(rhs, axes=((), *rhs.axes[1:])) if repeated else rhs).to_array()
+    totals = weights.sum(axis=1, keepdims=True, dtype=np.int64) - int(arithmetic.coding.weight_zero) * rhs.shape[1]
+    first = (bias - arithmetic.left_zero * totals).astype(np.int32)
+    return View.of_array(np.broadcast_to(first, (rhs.shape[0], *first.shape[1:])))
+
+
 class _Product:
-    def __init__(self, draft: Draft, lhs: View, rhs: View, layers: int, output: Output, trip: View | None) -> None:
-        self.lhs, self.layers, self.output, self.trip, self.lanes = lhs, layers, output, trip, draft.lanes
-        target = draft.target
-        _, self.m, self.depth = lhs.shape
+    def __init__(
+        self,
+        draft: Draft,
+        lhs: View,
+        rhs: View,
+        coding: Coding,
+        layers: int,
+        out: View,
+        epilogue: Formula,
+        trip: View | None,
+    ) -> None:
+        self.lhs, self.layers, self.trip, self.lanes = lhs, layers, trip, draft.lanes(coding.sums)
+        target, self.depths = draft.target, lhs.axes[2] or (Run(1, 1),)
+        _, self.m, depth = lhs.shape
         batch, self.n = lhs.shape[0] // layers, rhs.shape[2]
+
+        self.scales, self.is_grouped = None, False
+        if coding.scales:
+            scales = _scales_by_group(coding.scales)
+            self.scales, self.is_grouped = Packed(draft, scales), scales.shape[1] > 1
+            if self.is_grouped:  # Each group becomes a run.
+                group, (size, stride) = depth // coding.scales.shape[1], self.depths[-1]
+                self.depths = (*self.depths[:-1], Run(size // group, group * stride), Run(group, stride))
+        run = self.depths[-1].size
+        self.arithmetic = arithmetic = choose_arithmetic(target, coding, lhs.dtype, rhs, run)
+        self.steps = depth // run * ceil_divide(run, arithmetic.depth)
+        self.first_sums = None
+        if isinstance(arithmetic, Bytes):
+            bias, epilogue = epilogue.split_bias()
+            self.first_sums = Packed(draft, _first_sums(rhs, arithmetic, bias))
+        self.output = Output(draft, out, epilogue)
+
         # Rows half a page apart compete for two sets of the cache.
-        most_rows = 8 if lhs.stride(1) % (_PAGE_FLOATS // 2) == 0 else 16
-        tile = choose_tile(target, self.m, self.n, self.depth, innermost(lhs.axes[1]).size, most_rows)
+        most_rows = 8 if lhs.stride(1) * lhs.dtype.itemsize % (_PAGE_BYTES // 2) == 0 else 16
+        tile = choose_tile(target, arithmetic, self.m, self.n, self.steps, innermost(lhs.axes[1]).size, most_rows)
         self.rows, self.width = tile.rows, tile.vectors * self.lanes
         self.tiles, self.panels = ceil_divide(self.m, self.rows), ceil_divide(self.n, self.width)
 
-        spanned_bytes = self.depth * abs(rhs.stride(1)) * F32.itemsize
+        spanned_bytes = depth * abs(rhs.stride(1)) * rhs.dtype.itemsize
         self.rhs: Packed | InPlace | Repacked
         if rhs.is_constant:
-            self.rhs = Packed(draft, rhs)
+            self.rhs = Packed(draft, rhs, arithmetic, run)
         elif InPlace.suits(rhs) and (self.tiles <= 2 or spanned_bytes <= target.l1_bytes):
             self.rhs = InPlace(draft, rhs)
         else:
@@ -77,25 +133,25 @@ class _Product:
         self.block = self._tiles_in_block(draft, batch)
         self.blocks = ceil_divide(self.tiles, self.block)
         self.parts = batch * self.blocks * self.panels * self.block
-        finishing = self.m * self.n / self.lanes * output.epilogue.instructions / 2
+        finishing = self.m * self.n / self.lanes * epilogue.instructions / 2
         self.cycles = batch * (layers * tile.cycles + finishing)
         large_weights = isinstance(self.rhs, Packed) and self.rhs.nbytes > target.l1_bytes
         self.prefetches_columns = large_weights and self.block > 1
-        large_rows = lhs.is_dense and lhs.size * F32.itemsize > target.l2_bytes // 2
+        large_rows = lhs.is_dense and lhs.nbytes > target.l2_bytes // 2
         self.prefetches_rows = large_rows and batch == 1 and not isinstance(self.rhs, Repacked)
 
     def _tiles_in_block(self, draft: Draft, batch: int) -> int:
         """If all columns stay in L2, a block's rows stay in L1; if not, the rows stay in L2 while the columns pass."""
-        target, depths = draft.target, self.lhs.axes[2]
+        target, depths, depth = draft.target, self.lhs.axes[2], self.lhs.shape[2]
         if isinstance(self.rhs, Repacked):
             room = target.l2_bytes  # Each block copies all the columns again, which costs more than rows from L3.
-        elif self.depth * self.n * F32.itemsize <= target.l2_bytes // 4:
+        elif self.steps * self.n * self.arithmetic.packed.itemsize <= target.l2_bytes // 4:
             room = target.l1_bytes // 2
         else:
             room = target.l2_bytes // 2
         # The windows of a convolution overlap.
-        row_floats = min(self.depth, abs(self.lhs.stride(1)) * depths[0].size) if len(depths) > 1 else self.depth
-        block = even_step(self.tiles, room // (self.rows * max(row_floats, 1) * F32.itemsize))
+        row_size = min(depth, abs(self.lhs.stride(1)) * depths[0].size) if len(depths) > 1 else depth
+        block = even_step(self.tiles, room // (self.rows * max(row_size, 1) * self.lhs.dtype.itemsize))
         if batch == 1 and self.m >= _ROWS_PER_THREAD * draft.threads:
             return ceil_divide(self.tiles, round_up(ceil_divide(self.tiles, block), draft.threads))
         return block
@@ -114,116 +170,99 @@ class _Product:
                 first, column = tile * self.rows, panel * self.width
                 columns = open_columns(batch * self.layers + layer, column)
                 matrix = address(frame, self.lhs, batch * self.layers + layer)
+                scales, first_sums = (
+                    each.columns(frame, batch, column) if each else None for each in (self.scales, self.first_sums)
+                )
                 for width in extents(b, panel, self.n, self.width):
                     for rows in extents(b, tile, self.m, self.rows):
                         starts = [matrix + offset for offset in row_offsets(self.lhs.axes[1], first, rows, self.rows)]
                         prefetch = self._prefetcher(starts[0], columns, within, width)
-                        sums = self._accumulate(b, starts, columns, width, prefetch)
-                        _Tile(self, frame, batch, first, column, width).finish(layer, sums)
+                        sums = self._accumulate(starts, columns, scales, first_sums, width, prefetch)
+                        results = TileResults(self.output, frame, batch, first, self.rows, column, width, self.lanes)
+                        results.finish(sums, layer, self.layers)
 
-    def _prefetcher(self, row: Pointer, columns: Columns, within: Expr, width: int) -> Callable[[Index, int], None]:
+    def _prefetcher(self, row: Pointer, columns: Columns, within: Expr, width: int) -> _Prefetch:
         """The next tile's rows and the next columns follow these in memory. Fetch a little of them at each step."""
         lines = ceil_divide(width, LINE)
         share = ceil_divide(lines * LINE, self.block)  # All tiles of a block take part in fetching the columns.
         # Weights lie in the order of their use, so a lead that passes the last columns serves the next layer.
-        lead = max(lines * columns.line_stride, row.b.target.l2_bytes // 8 // F32.itemsize)
-        next_columns = columns.start + lead + within * (share * self.depth)
+        lead = max(lines * columns.line_stride, row.b.target.l2_bytes // 8 // columns.start.dtype.itemsize)
+        next_columns = columns.start + lead + within * (share * self.steps)
         streams = [(next_columns, share, 2)] * self.prefetches_columns
-        streams += [(row + self.rows * self.depth, self.rows, 1)] * self.prefetches_rows
+        next_rows = row + self.rows * self.lhs.shape[2]
+        streams += [(next_rows, self.rows * self.arithmetic.depth, 1)] * self.prefetches_rows
 
         def prefetch(position: Index, steps: int) -> None:
-            for start, floats, level in streams:
-                for ahead in range(0, floats * steps, LINE):
-                    (start + position * floats + ahead).prefetch(level)
+            for start, count, level in streams:
+                for ahead in range(0, count * steps, LINE_BYTES // start.dtype.itemsize):
+                    (start + position * count + ahead).prefetch(level)
 
         return prefetch
 
     def _accumulate(
         self,
-        b: Builder,
         starts: Sequence[Pointer],
         columns: Columns,
+        scales: Columns | None,
+        first_sums: Columns | None,
         width: int,
-        prefetch: Callable[[Index, int], None],
+        prefetch: _Prefetch,
     ) -> list[list[Expr]]:
-        lanes, run = self.lanes, innermost(self.lhs.axes[2])
-        firsts = range(0, width, lanes)
-        size = len(starts) * len(firsts)
-        sets = max(min(2 * LATENCY // size, run.size // 4), 1)
-        unroll = 1 if size > _UNROLLED_SUMS else run.size if run.size <= 4 else max(sets, 2)
-        sums = Sums(b, len(starts), len(firsts), sets, lanes)
+        b, a, lanes, run = starts[0].b, self.arithmetic, self.lanes, self.depths[-1]
+        firsts, zero = range(0, width, lanes), b.constant(0, a.coding.sums, lanes)
+        # A column of ones sums each row of the left operand, which the weights' zero point is multiplied with.
+        counts_left = isinstance(a, Bytes) and bool(a.coding.weight_zero)
+        initial = [first_sums.load(0, first, lanes, lanes) if first_sums else zero for first in firsts]
+        initial += [zero] * counts_left
+        whole, rest = divmod(run.size, a.depth)
+        size = len(starts) * len(initial)
+        sets = max(min(2 * LATENCY // size, whole // 4), 1)
+        unroll = 1 if size > _UNROLLED_SUMS else max(whole, 1) if whole <= 4 else max(sets, 2)
+        sums = Sums(a, len(starts), initial, sets)
 
-        def steps(offset: Index, position: Index, count: int) -> None:
+        def steps(offset: Index, position: Index, count: int, live: int = a.depth) -> None:
             prefetch(position, count)
             pointers = [start + offset for start in starts]
             for step in range(count):
-                vectors = [columns.load(position + step, first, lanes, width - first) for first in firsts]
-                for row, pointer in enumerate(pointers):
-                    sums.add(row, step, pointer[step * run.stride].spread(lanes), vectors)
+                packed = [columns.load(position + step, first, lanes, width - first) for first in firsts]
+                if counts_left:
+                    packed.append(b.constant(([0] * (a.depth - live) + [1] * live) * lanes, np.int8).view(np.int32))
+                for piece in range(a.pieces):
+                    vectors = [a.right(vector, piece) for vector in packed]
+                    for row, pointer in enumerate(pointers):
+                        left = self._left(pointer + step * a.depth * run.stride, live, piece)
+                        sums.add(row, step * a.pieces + piece, left, vectors)
 
-        with outer_depth(b, self.lhs.axes[2]) as (offset, position):
-            looped = run.size - run.size % unroll
-            with b.loop(looped, step=unroll) as k:
-                steps(offset + k * run.stride, position + k, unroll)
-            steps(offset + looped * run.stride, position + looped, run.size - looped)
-        return sums.totals()
+        with outer_depth(b, self.depths) as (offset, count):
+            position, looped, stride = count * (whole + bool(rest)), whole - whole % unroll, a.depth * run.stride
+            if looped:
+                with b.loop(looped, step=unroll) as k:
+                    steps(offset + k * stride, position + k, unroll)
+            steps(offset + looped * stride, position + looped, whole - looped)
+            if rest:  # These steps end with the run, and those before them meet weights of zero.
+                steps(offset + (run.size - a.depth) * run.stride, position + whole, 1, rest)
+            if scales and self.is_grouped:
+                # The sums are kept in units of the present group's scale, which needs no second set of them.
+                for index, first in enumerate(firsts):
+                    this, following = (self._scale(scales, count + ahead, first) for ahead in (0, 1))
+                    sums.scale(index, this / following)
+        if scales and not self.is_grouped:
+            for index, first in enumerate(firsts):
+                sums.scale(index, self._scale(scales, 0, first))
+        totals = sums.totals()
+        if counts_left:
+            return [[total - row[-1] * int(a.coding.weight_zero) for total in row[:-1]] for row in totals]
+        return totals
 
+    def _left(self, first: Pointer, live: int, piece: int) -> Expr:
+        """The left operand of one packed step, of which only the last `live` steps count."""
+        a, b, (size, stride) = self.arithmetic, first.b, self.depths[-1]
+        if not isinstance(a, Bytes) or (stride == 1 and size >= a.depth):
+            return a.broadcast(first, stride, piece, self.lanes)
+        word = b.constant(0, np.int32)
+        for step in range(a.depth - live, a.depth):
+            word |= first.view(np.uint8)[step * stride].astype(np.int32) << 8 * step
+        return a.left(word.spread(self.lanes), piece)
 
-class _Tile:
-    """The place of one tile in the result."""
-
-    def __init__(self, product: _Product, frame: Frame, batch: Expr, first: Expr, column: Expr, width: int) -> None:
-        self.product, self.frame, self.b = product, frame, batch.b
-        self.batch, self.first, self.column = batch, first, column
-        self.vectors = [(column + at, width - at) for at in range(0, width, product.lanes)]  # Column and count.
-
-    def _rows(self, count: int) -> list[list[Pointer]]:
-        output = self.product.output
-        matrices = output.row(self.frame, self.batch)
-        offsets = [row_offsets(view.axes[1], self.first, count, self.product.rows) for view in output.views]
-        return [[matrix + at[row] for matrix, at in zip(matrices, offsets, strict=True)] for row in range(count)]
-
-    def finish(self, layer: Expr, sums: list[list[Expr]]) -> None:
-        """Between layers, the result holds the sums so far."""
-        b, layers = self.b, self.product.layers
-        if layers == 1:
-            self._store(sums)
-            return
-        totals = [[b.variable(vector) for vector in row] for row in sums]
-        places = [
-            (total, row[0] + column, count)
-            for row, row_totals in zip(self._rows(len(sums)), totals, strict=True)
-            for total, (column, count) in zip(row_totals, self.vectors, strict=True)
-        ]
-        with b.when(layer > 0):
-            for total, pointer, count in places:
-                total.set(total.get() + pointer.load(self.product.lanes, count))
-        with b.either(layer < layers - 1) as (early, last):
-            with early:
-                for total, pointer, count in places:
-                    pointer.store(total.get(), count)
-            with last:
-                self._store([[total.get() for total in row] for row in totals])
-
-    def _store(self, sums: list[list[Expr]]) -> None:
-        b, lanes, output = self.b, self.product.lanes, self.product.output
-
-        across, strands = len(self.vectors), output.epilogue.strands
-        together = even_step(len(sums), strands // across)
-
-        def store(rows: Sequence[Sequence[Pointer]], values: Sequence[Expr]) -> None:
-            places = list(zip(itertools.product(rows, self.vectors), values, strict=True))
-            for (row, (column, count)), value in b.woven(places, even_step(len(places), strands)):
-                output.store(row, column, value, count)
-
-        if output.epilogue.instructions <= _INLINE_INSTRUCTIONS or len(sums) == together:
-            store(self._rows(len(sums)), [value for values in sums for value in values])
-            return
-        spilled = Pointer(b, b.allocate(llvm_type(F32, lanes), len(sums) * across), F32)
-        for index, value in enumerate(value for values in sums for value in values):
-            (spilled + index * lanes).store(value)
-        with b.loop(ceil_divide(len(sums), together)) as group:
-            down = group * together
-            for rows in extents(b, group, len(sums), together):
-                values = [(spilled + (down * across + index) * lanes).load(lanes) for index in range(rows * across)]
-                store([output.row(self.frame, self.batch, self.first + down + row) for row in range(rows)], values)
+    def _scale(self, scales: Columns, group: Index, first: int) -> Expr:
+        return convert(scales.load(group, first, self.lanes, self.lanes), self.arithmetic.coding.sums)

@@ -5,8 +5,10 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
 
+import numpy as np
+
 from tfcompile_py.ir.view import View, innermost
-from tfcompile_py.kernels.draft import F32, Draft, address
+from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.formula import FUNCTIONS, Formula, load_vector
 from tfcompile_py.kernels.lanes import combine_all, combine_lanes
 from tfcompile_py.kernels.phases import extents
@@ -14,12 +16,17 @@ from tfcompile_py.kernels.plan import Frame, Phase
 from tfcompile_py.kernels.sizes import ceil_divide, even_step, round_up
 from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
 
-IDENTITIES = {"add": 0.0, "maximum": -math.inf, "minimum": math.inf}
 _PART_COLUMNS = 2048  # Longer rows are shared between threads, unless they are reduced.
 _UNROLL = 4
 _MOST_UNROLLED = 128  # Instructions.
 _SHORT_ROW = 8  # In vectors. Reducing one is mostly waiting, so several are worked on in turn.
 _ROWS_IN_TURN = 4
+
+
+def identity(combine: str, dtype: np.dtype) -> float:
+    """The number that "add", "maximum" or "minimum" leaves others unchanged with."""
+    low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-math.inf, math.inf)
+    return {"add": 0, "maximum": low, "minimum": high}[combine]
 
 
 @dataclass(frozen=True)
@@ -54,7 +61,7 @@ def map_rows(draft: Draft, formula: Formula, out: View) -> Phase:
         out = _as_rows(out, columns)
         formula = formula.rearranged(partial(_as_rows, columns=columns))
     kernel = _RowKernel(draft, formula.rearranged(draft.bind), out)
-    vectors = out.shape[0] * ceil_divide(kernel.columns, draft.lanes)
+    vectors = out.shape[0] * ceil_divide(kernel.columns, kernel.lanes)
     return Phase(
         kernel.emit, ceil_divide(out.shape[0], kernel.rows) * kernel.pieces, vectors * (2 + formula.instructions / 2)
     )
@@ -68,7 +75,7 @@ class _RowKernel:
     """Makes one sweep along a row for each depth of reduction, and one for the result."""
 
     def __init__(self, draft: Draft, formula: Formula, out: View) -> None:
-        self.formula, self.out, self.lanes = formula, out, draft.lanes
+        self.formula, self.out, self.lanes = formula, out, draft.lanes(formula.widest)
         self.columns = max(view.shape[1] for view in (out, *formula.inputs))
         self.depths: list[int] = []  # How many reductions, one after another, each step waits for.
         self.varies: list[bool] = []  # Whether it changes along the row.
@@ -85,14 +92,13 @@ class _RowKernel:
         reduced = [step.arguments[0] for step in formula.steps if step.name == "reduce"]
         reused = {i for step in formula.steps if step.name != "reduce" for i in step.arguments}
         self.kept = {
-            index: draft.reserve("private", [self.rows, round_up(self.columns, self.lanes)])
+            index: draft.reserve("private", [self.rows, round_up(self.columns, self.lanes)], formula.steps[index].dtype)
             for index in dict.fromkeys(reduced)
             if index in reused and self.varies[index] and self._is_costly(index)
         }
 
     def _is_costly(self, index: int) -> bool:
-        function = FUNCTIONS.get(self.formula.steps[index].name)
-        return function is not None and function.instructions > 3
+        return Formula(self.formula.steps[index : index + 1]).instructions > 3
 
     def emit(self, b: Builder, frame: Frame) -> None:
         with b.loop(frame.end, start=frame.begin) as part:
@@ -158,18 +164,19 @@ class _Row:
         for index, step in enumerate(kernel.formula.steps):
             if step.name == "reduce" and kernel.depths[index] == depth + 1:
                 (source,) = step.arguments
-                self.uniform[index] = self._total(source, step.detail, b.constant(IDENTITIES[step.detail], F32, lanes))
+                neutral = b.constant(identity(step.detail, step.dtype), step.dtype, lanes)
+                self.uniform[index] = self._total(source, step.detail, neutral)
 
-    def _total(self, source: int, name: str, identity: Expr) -> Expr:
+    def _total(self, source: int, name: str, neutral: Expr) -> Expr:
         b, lanes, combine = self.b, self.kernel.lanes, FUNCTIONS[name].apply
-        totals = {slot: b.variable(identity) for slot in range(min(_UNROLL, ceil_divide(self.kernel.columns, lanes)))}
+        totals = {slot: b.variable(neutral) for slot in range(min(_UNROLL, ceil_divide(self.kernel.columns, lanes)))}
 
         def visit(slot: int, column: Index, count: int) -> None:
             value = self.value(source, column, count)
             if source in self.kept:
                 (self.kept[source] + column).store(value)
             if count < lanes:
-                value = b.select(b.first_lanes(count, lanes), value, identity)
+                value = b.select(b.first_lanes(count, lanes), value, neutral)
             totals[slot].set(combine(totals[slot].get(), value))
 
         self._sweep(0, self.kernel.columns, visit)

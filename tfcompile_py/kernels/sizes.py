@@ -1,6 +1,7 @@
 """Cutting sizes into pieces."""
 
-LINE = 16  # Floats in a cache line.
+LINE_BYTES = 64  # Of a cache line.
+LINE = 16  # The columns of a panel, and so the float32 values in a cache line.
 
 
 def ceil_divide(total: int, step: int) -> int:

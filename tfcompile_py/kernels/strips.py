@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 from tfcompile_py.ir.slide import Slide
 from tfcompile_py.ir.view import Run, View
-from tfcompile_py.kernels.convolution import Convolution, pad
+from tfcompile_py.kernels.convolution import Convolution
 from tfcompile_py.kernels.draft import Draft
 from tfcompile_py.kernels.phases import run_parts
 from tfcompile_py.kernels.plan import Frame, Phase
@@ -18,7 +18,7 @@ from tfcompile_py.kernels.window import Window
 from tfcompile_py.llvm.builder import Builder, Expr, Mutable
 
 Layer = Convolution | Window
-_CACHED_FLOATS = 96 << 10  # What stays in any L2 cache beside a layer's input and result.
+_CACHED_BYTES = 384 << 10  # What stays in any L2 cache beside a layer's input and result.
 _SHORTEST_ROW = 12  # Shorter rows do not pay for reading the weights once a row.
 
 
@@ -30,10 +30,10 @@ def gains_from_joining(layers: Sequence[Layer]) -> bool:
     _, height, width, channels = previous.shape
     if isinstance(last, Convolution) and last.slides != (Slide(1, height), Slide(1, width)):
         return False  # Its taps would not be evenly spaced in the ring.
-    weights = sum(layer.weights.size for layer in layers if layer.weights)
-    rings = sum(_rows_read(layer) * math.prod(layer.image.shape[2:]) for layer in layers[1:])
-    large = height * width * channels >= _CACHED_FLOATS and width >= _SHORTEST_ROW
-    return large and weights + rings <= _CACHED_FLOATS * 3 // 2
+    weights = sum(layer.weights.nbytes for layer in layers if layer.weights)
+    rings = sum(_rows_read(layer) * layer.image.nbytes // math.prod(layer.image.shape[:2]) for layer in layers[1:])
+    large = height * width * channels * last.image.dtype.itemsize >= _CACHED_BYTES and width >= _SHORTEST_ROW
+    return large and weights + rings <= _CACHED_BYTES * 3 // 2
 
 
 def _is_planar(layer: Convolution) -> bool:
@@ -62,12 +62,12 @@ class Strips:
 
     def phases(self, draft: Draft, out: View) -> list[Phase]:
         first, *rest = self.layers
-        outs = [*(_ring(draft, reader.image.shape, _rows_read(reader)) for reader in rest), out]
+        outs = [*(_ring(draft, reader.image, _rows_read(reader)) for reader in rest), out]
         padding: list[Phase] = []
         if isinstance(first, Window):
             stages = [first.by_rows(draft, first.image, outs[0])]
         else:
-            padding, image, origin = pad(draft, first.image, [first.slides])
+            padding, image, origin = first.pad(draft, [first.slides])
             stages = [first.multiply(draft, image, origin, outs[0], by_rows=True)]
         stages += [_follow(draft, *arguments) for arguments in zip(rest, outs[:-1], outs[1:], strict=True)]
 
@@ -97,10 +97,10 @@ class Strips:
             run_parts(b, frame, stage, row * parts, (row + 1) * parts)
 
 
-def _ring(draft: Draft, shape: tuple[int, ...], rows: int) -> View:
+def _ring(draft: Draft, image: View, rows: int) -> View:
     """Images in which rows that are `rows` apart share their memory. To be indexed only through `as_rows`."""
-    batch, height, width, channels = shape
-    ring = draft.reserve("private", (rows, width, channels))
+    batch, height, width, channels = image.shape
+    ring = draft.reserve("private", (rows, width, channels), image.dtype)
     heights = (Run(height, 0),) if rows == 1 else (Run(-(-height // rows), 0), *ring.axes[0])
     return replace(ring, axes=((Run(batch, 0),), heights, *ring.axes[1:]))
 

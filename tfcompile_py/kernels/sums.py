@@ -3,8 +3,8 @@
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 
-from tfcompile_py.ir.view import Axis, extent, innermost, offset_along
-from tfcompile_py.kernels.draft import F32
+from tfcompile_py.ir.view import Axis, innermost, offset_along
+from tfcompile_py.kernels.arithmetic import Arithmetic
 from tfcompile_py.kernels.lanes import combine_all
 from tfcompile_py.llvm.builder import Builder, Expr, Index
 
@@ -12,14 +12,24 @@ from tfcompile_py.llvm.builder import Builder, Expr, Index
 class Sums:
     """A small tile keeps several sets of sums, or each multiply-add would wait for the one before."""
 
-    def __init__(self, b: Builder, rows: int, columns: int, sets: int, lanes: int) -> None:
-        zero = b.constant(0, F32, lanes)
-        self._sums = [[[b.variable(zero) for _ in range(sets)] for _ in range(columns)] for _ in range(rows)]
+    def __init__(self, arithmetic: Arithmetic, rows: int, initial: Sequence[Expr], sets: int) -> None:
+        """Each row's sums begin as `initial`."""
+        b, lanes = initial[0].b, initial[0].lanes
+        zero = b.constant(0, arithmetic.coding.sums, lanes)
+        self._arithmetic = arithmetic
+        self._sums = [
+            [[b.variable(zero if turn else first) for turn in range(sets)] for first in initial] for _ in range(rows)
+        ]
 
     def add(self, row: int, step: int, left: Expr, rights: Sequence[Expr]) -> None:
         for right, sets in zip(rights, self._sums[row], strict=True):
             total = sets[step % len(sets)]
-            total.set(left.b.multiply_add(left, right, total.get()))
+            total.set(self._arithmetic.multiply_add(left, right, total.get()))
+
+    def scale(self, column: int, factor: Expr) -> None:
+        for row in self._sums:
+            for total in row[column]:
+                total.set(total.get() * factor)
 
     def totals(self) -> list[list[Expr]]:
         return [[combine_all([total.get() for total in sets], Expr.__add__) for sets in row] for row in self._sums]
@@ -27,14 +37,14 @@ class Sums:
 
 @contextmanager
 def outer_depth(b: Builder, axis: Axis) -> Iterator[tuple[Index, Index]]:
-    """Loop over all but the innermost run; yield the offset in the left operand and the position along the depth."""
+    """Loop over all but the innermost run; yield the offset in the left operand and how many such runs came before."""
     offset: Index = 0
-    position: Index = 0
+    count: Index = 0
     with ExitStack() as loops:
-        for level, run in enumerate(axis[:-1]):
+        for run in axis[:-1]:
             index = loops.enter_context(b.loop(run.size))
-            offset, position = offset + index * run.stride, position + index * extent(axis[level + 1 :])
-        yield offset, position
+            offset, count = offset + index * run.stride, count * run.size + index
+        yield offset, count
 
 
 def row_offsets(axis: Axis, first: Expr, rows: int, tile_rows: int) -> list[Index]:

@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Protocol
 
+import numpy as np
+
 from tfcompile_py.ir import Value
 from tfcompile_py.ir.view import View
 from tfcompile_py.kernels.draft import Area, Draft
@@ -11,7 +13,7 @@ from tfcompile_py.target import Target
 
 
 class Task(Protocol):
-    """A float32 computation with one result, described without regard to the target."""
+    """A computation with one result, described without regard to the target."""
 
     @property
     def shape(self) -> tuple[int, ...]: ...
@@ -33,8 +35,9 @@ class Claim:
 
     task: Task
     operands: tuple[Value, ...]
+    dtype: np.dtype  # Of the result.
 
     def plan(self, target: Target, threads: int = 1) -> Plan:
         draft = Draft(target, threads, self.operands)
-        phases = self.task.phases(draft, View.dense(Area("results"), self.task.shape))
+        phases = self.task.phases(draft, View.dense(Area("results", self.dtype), self.task.shape))
         return draft.finish(self.task.name, phases, self.task.flops)

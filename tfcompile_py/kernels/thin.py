@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from tfcompile_py.ir.view import Axis, View, innermost
+from tfcompile_py.kernels.arithmetic import Arithmetic, Coding
 from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.formula import Output
 from tfcompile_py.kernels.lanes import sum_each
@@ -14,17 +15,22 @@ from tfcompile_py.kernels.tiling import LATENCY
 from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
 
 
-def suits(draft: Draft, lhs: View, rhs: View) -> bool:
+def suits(draft: Draft, lhs: View, rhs: View, coding: Coding) -> bool:
+    if coding != Coding(lhs.dtype) or rhs.dtype != lhs.dtype:
+        return False
+    lanes = draft.lanes(lhs.dtype)
     run, (_, depth, n) = innermost(lhs.axes[2]), rhs.shape
     # Adding up each sum's lanes costs more the more columns there are, and a long depth must pay for it.
-    few = n <= min(4, draft.lanes) or (n <= draft.lanes // 2 and run.size >= n * LINE)
+    few = n <= min(4, lanes) or (n <= lanes // 2 and run.size >= n * LINE)
     return few and run.stride == 1 and run.size >= LINE and (rhs.is_constant or rhs.axes[1] == ((depth, 1),))
 
 
 def multiply(draft: Draft, lhs: View, rhs: View, output: Output) -> Phase:
     (batches, m, depth), n = lhs.shape, rhs.shape[2]
-    transposed = rhs.transpose((0, 2, 1))
-    rhs = draft.bind(View.of_array(transposed.to_array()) if rhs.is_constant else transposed)
+    lanes, transposed = draft.lanes(lhs.dtype), rhs.transpose((0, 2, 1))
+    if rhs.is_constant:  # Written out, since a vector is read along the depth even where the constant repeats.
+        transposed = View.dense(transposed.to_array().flatten(), transposed.shape)
+    rhs = draft.bind(transposed)
     tile_rows = even_step(m, min(8, (draft.target.vector_registers - 2) // n - 1))
     tiles = ceil_divide(m, tile_rows)
 
@@ -35,17 +41,18 @@ def multiply(draft: Draft, lhs: View, rhs: View, output: Output) -> Phase:
             columns = [address(frame, rhs, batch, column) for column in range(n)]
             for rows in extents(b, tile, m, tile_rows):
                 starts = [matrix + offset for offset in row_offsets(lhs.axes[1], first, rows, tile_rows)]
-                for row, sums in enumerate(_accumulate(b, lhs.axes[2], starts, columns, draft.lanes)):
+                for row, sums in enumerate(_accumulate(b, lhs.axes[2], starts, columns, lanes)):
                     output.store(output.row(frame, batch, first + row), 0, sum_each(sums), n)
 
-    return Phase(emit, batches * tiles, batches * m * (n * depth / draft.lanes + 8))
+    return Phase(emit, batches * tiles, batches * m * (n * depth / lanes + 8))
 
 
 def _accumulate(
     b: Builder, depths: Axis, starts: Sequence[Pointer], columns: Sequence[Pointer], lanes: int
 ) -> list[list[Expr]]:
     size, sets = innermost(depths).size, ceil_divide(LATENCY, len(starts) * len(columns))
-    sums = Sums(b, len(starts), len(columns), sets, lanes)
+    dtype = starts[0].dtype
+    sums = Sums(Arithmetic(Coding(dtype), dtype), len(starts), [b.constant(0, dtype, lanes)] * len(columns), sets)
 
     def steps(offset: Index, position: Index, count: int) -> None:
         for step, at in enumerate(range(0, count, lanes)):
@@ -53,8 +60,8 @@ def _accumulate(
             for row, start in enumerate(starts):
                 sums.add(row, step, (start + offset + at).load(lanes, count - at), vectors)
 
-    with outer_depth(b, depths) as (offset, position):
-        looped = size - size % (sets * lanes)
+    with outer_depth(b, depths) as (offset, count):
+        position, looped = count * size, size - size % (sets * lanes)
         if looped:
             with b.loop(looped, step=sets * lanes) as k:
                 steps(offset + k, position + k, sets * lanes)

@@ -2,12 +2,13 @@
 
 from dataclasses import dataclass
 
-from tfcompile_py.kernels.draft import F32
+from tfcompile_py.kernels.arithmetic import Arithmetic
 from tfcompile_py.kernels.sizes import LINE, ceil_divide
 from tfcompile_py.target import Target
 
 # What a core does in a cycle, near enough for ranking tiles on any of them.
 _MULTIPLY_ADDS = 2
+_VECTOR_INSTRUCTIONS = 3
 _LOADS = 2
 _INSTRUCTIONS = 5
 _L2_BYTES = 32
@@ -29,23 +30,28 @@ def _pieces(total: int, step: int) -> list[tuple[int, int]]:
     return [(size, count) for size, count in ((step, total // step), (total % step, 1)) if size and count]
 
 
-def _step_cycles(target: Target, rows: int, vectors: int, depth: int) -> float:
-    """One step along the depth: `rows` broadcasts, `vectors` loads, and a multiply-add for each pair."""
+def _step_cycles(target: Target, a: Arithmetic, rows: int, vectors: int, depth: int) -> float:
+    """One packed step along the depth: for each piece, `rows` broadcasts and a multiply-add for each sum."""
     sums = rows * vectors
-    panel_bytes = depth * vectors * target.vector_bytes
-    supply = _L2_BYTES if panel_bytes <= target.l2_bytes // 2 else _L3_BYTES
-    streaming = vectors * target.vector_bytes / supply if panel_bytes > target.l1_bytes // 2 else 0
-    issue = (sums + rows + vectors + 2) / _INSTRUCTIONS
-    limits = (sums / _MULTIPLY_ADDS, (rows + vectors) / _LOADS, issue, streaming, min(LATENCY, sums))
-    return max(limits) + _LOAD_CYCLES * (rows + vectors)
+    step_bytes = vectors * max(target.vector_bytes // a.coding.sums.itemsize, 1) * a.packed.itemsize
+    supply = _L2_BYTES if depth * step_bytes <= target.l2_bytes // 2 else _L3_BYTES
+    streaming = step_bytes / supply if depth * step_bytes > target.l1_bytes // 2 else 0
+    work = a.pieces * (sums * a.add_cost + rows * a.left_cost + vectors * a.right_cost)
+    loads = rows * a.pieces + vectors
+    piece = max(sums / _MULTIPLY_ADDS, min(LATENCY, sums))
+    limits = (a.pieces * piece, work / _VECTOR_INSTRUCTIONS, loads / _LOADS, (work + loads + 2) / _INSTRUCTIONS)
+    return max(*limits, streaming) + _LOAD_CYCLES * loads
 
 
-def choose_tile(target: Target, m: int, n: int, depth: int, row_run: int, most_rows: int) -> Tile:
-    """The fastest tile that fits the registers. Rows are evenly spaced within runs of `row_run`."""
-    lanes = target.vector_bytes // F32.itemsize
+def choose_tile(target: Target, a: Arithmetic, m: int, n: int, depth: int, row_run: int, most_rows: int) -> Tile:
+    """The fastest tile that fits the registers, for `depth` packed steps. Rows are evenly spaced within `row_run`."""
+    lanes = max(target.vector_bytes // a.coding.sums.itemsize, 1)
     total_vectors = ceil_divide(n, lanes)
     # One register holds the broadcast. Where there are plenty, LLVM loads two more ahead, and spills if it cannot.
     spare = target.vector_registers - (3 if target.vector_registers > 16 else 1 if target.has_fma else 2)
+    spare = max(spare - a.spare_registers, 2)
+    # Integers with a zero point in the weights also sum each row of the left operand.
+    extra = int(a.coding.sums.kind == "i" and bool(a.coding.weight_zero))
     tiles = []
     for vectors in range(1, min(total_vectors, 8) + 1):
         width = vectors * lanes
@@ -54,10 +60,13 @@ def choose_tile(target: Target, m: int, n: int, depth: int, row_run: int, most_r
         for rows in range(1, min(m, most_rows) + 1):
             scattered = row_run % rows != 0 and row_run != m
             # Scattered rows need an address register each.
-            if rows * vectors + (vectors if rows > 1 else 1) > spare or (scattered and rows > 8):
+            registers = rows * (vectors + extra) + (vectors + extra if rows > 1 else 1)
+            if (registers > spare and rows * vectors > 1) or (scattered and rows > 8):
                 continue
             cycles = sum(
-                down * across * (depth * _step_cycles(target, r, v, depth) + r * v + _TILE_CYCLES + 3 * r * scattered)
+                down
+                * across
+                * (depth * _step_cycles(target, a, r, v + extra, depth) + r * v + _TILE_CYCLES + 3 * r * scattered)
                 for r, down in _pieces(m, rows)
                 for v, across in _pieces(total_vectors, vectors)
             )

@@ -1,23 +1,28 @@
 """Windows that keep channels apart: depthwise convolution, pooling, and reduction over positions.
 
 Vectors run along the channels. Padding is never stored: rows outside the image are skipped as the code runs, and
-columns outside it when the code is generated.
+columns outside it when the code is generated. Integers take four rows at a time, and meet their zero point outside.
 """
 
 import itertools
 import math
-from dataclasses import dataclass, field
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import numpy as np
 
 from tfcompile_py.ir.slide import Slide
 from tfcompile_py.ir.view import View
+from tfcompile_py.kernels.arithmetic import Arithmetic, Bytes, Coding, choose_arithmetic
 from tfcompile_py.kernels.convolution import as_rows, describe
-from tfcompile_py.kernels.draft import F32, Draft, address
-from tfcompile_py.kernels.formula import FUNCTIONS, Formula, Output
+from tfcompile_py.kernels.draft import Draft, address
+from tfcompile_py.kernels.formula import FUNCTIONS, Formula, Output, load_vector
 from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame, Phase
-from tfcompile_py.kernels.rowwise import IDENTITIES
+from tfcompile_py.kernels.rowwise import identity
 from tfcompile_py.kernels.sizes import ceil_divide, even_step
 from tfcompile_py.llvm.builder import Builder, Expr, Index, Mutable, Pointer
+from tfcompile_py.llvm.short_floats import convert
 
 MOST_COLUMN_TAPS = 32  # They are unrolled.
 
@@ -29,10 +34,11 @@ _Pattern = tuple[tuple[int, ...], ...]
 class Window:
     image: View  # [batch, height, width, channels], with contiguous channels and a strided width.
     slides: tuple[Slide, Slide]
+    coding: Coding
+    epilogue: Formula
     combine: str = "add"  # Or "maximum" or "minimum".
     weights: View | None = None  # [rows, columns, channels], with contiguous channels.
     border: float | None = None  # What a maximum or minimum meets outside the image.
-    epilogue: Formula = field(default_factory=Formula)
 
     @property
     def shape(self) -> tuple[int, ...]:
@@ -51,23 +57,51 @@ class Window:
 
     def by_rows(self, draft: Draft, image: View, out: View) -> Phase:
         """Each output row has the same number of parts, and they are consecutive."""
-        output = Output(draft, as_rows(out), self.epilogue.rearranged(as_rows))
-        kernel = _WindowKernel(draft, self, draft.bind(as_rows(image)), output)
+        kernel = _WindowKernel(draft, self, draft.bind(as_rows(image)), as_rows(out))
         work = self.flops / 2 + math.prod(self.shape) * (2 + self.epilogue.instructions / 2)
-        return Phase(kernel.emit, math.prod(self.shape[:2]) * kernel.tiles * kernel.groups, work / draft.lanes)
+        return Phase(kernel.emit, math.prod(self.shape[:2]) * kernel.tiles * kernel.groups, work / kernel.lanes)
+
+
+def _byte_planes(weights: np.ndarray, arithmetic: Bytes) -> list[View]:
+    """Pack the rows four at a time. Weights that need nine bits become the sum of several bytes."""
+    planes: list[View] = []
+    rest = np.pad(weights, [(0, -len(weights) % arithmetic.depth), (0, 0), (0, 0)])
+    while not planes or rest.any():
+        plane = rest.clip(-128, 127)
+        packed = arithmetic.pack(plane.reshape(-1, arithmetic.depth, *plane.shape[1:]).swapaxes(1, 2))
+        planes.append(View.dense(packed.flatten(), packed.shape))
+        rest = rest - plane
+    return planes
 
 
 class _WindowKernel:
-    def __init__(self, draft: Draft, task: Window, image: View, output: Output) -> None:
-        self.task, self.image, self.output, self.lanes = task, image, output, draft.lanes
-        self.weights = draft.bind(task.weights) if task.weights else None
+    def __init__(self, draft: Draft, task: Window, image: View, out: View) -> None:
+        coding, epilogue = task.coding, task.epilogue.rearranged(as_rows)
+        self.task, self.image, self.lanes = task, image, draft.lanes(coding.sums)
         self.down, self.across = task.slides
         _, self.height, self.width, self.channels = task.image.shape
-        room = draft.target.vector_registers - 3 - min(self.across.taps, 7)
-        self.pixels = even_step(self.across.outputs, min(room, 14 if task.epilogue.instructions < 16 else 7))
+        self.arithmetic, planes, self.first_sums = Arithmetic(coding, coding.sums), [], None
+        if task.weights:
+            self.arithmetic, planes = choose_arithmetic(draft.target, coding, image.dtype, task.weights), [task.weights]
+        if task.weights and isinstance(self.arithmetic, Bytes):
+            weights = task.weights.to_array().astype(np.int32) - int(coding.weight_zero)
+            planes = _byte_planes(weights, self.arithmetic)
+            bias, epilogue = epilogue.split_bias()
+            first_sums = (bias - self.arithmetic.left_zero * weights.sum(axis=(0, 1))).astype(np.int32)
+            self.first_sums = draft.bind(View.dense(first_sums, first_sums.shape))
+        self.planes, self.scales = [*map(draft.bind, planes)], coding.scales and draft.bind(coding.scales)
+        self.output = Output(draft, out, epilogue)
+
+        held = self.across.taps * max(len(planes), 1) * self.arithmetic.pieces
+        room = draft.target.vector_registers - 3 - min(held + self.arithmetic.spare_registers, 7)
+        self.pixels = even_step(self.across.outputs, min(room, 14 if epilogue.instructions < 16 else 7))
         self.vectors = even_step(ceil_divide(self.channels, self.lanes), min(room, 8) // self.pixels)
         self.tiles = ceil_divide(self.across.outputs, self.pixels)
         self.groups = ceil_divide(self.channels, self.vectors * self.lanes)
+        self.blank = None  # Stands for the rows outside the image.
+        if self.first_sums and (self.down.before > 0 or self.down.reach - self.down.before > self.height):
+            span = self.across._replace(outputs=self.pixels).reach * image.stride(1) + self.channels
+            self.blank = draft.reserve("private", [span], image.dtype)
 
     def _pattern(self, tile: int) -> _Pattern:
         slide = self.across
@@ -81,6 +115,9 @@ class _WindowKernel:
             batch, y = divmod(row, self.down.outputs)
             first = b.maximum(frame.begin - flat * self.groups, 0)
             last = b.minimum(frame.end - flat * self.groups, self.groups)
+            if self.blank:
+                with b.when(self._reaches_outside(y * self.down.stride - self.down.before)):
+                    b.clear(address(frame, self.blank), self.blank.nbytes, int(self.task.coding.left_zero))
             for pattern, alike in itertools.groupby(range(self.tiles), self._pattern):
                 tiles = list(alike)
                 with b.when((tile >= tiles[0]) & (tile <= tiles[-1])), b.loop(last, start=first) as group:
@@ -94,55 +131,105 @@ class _WindowKernel:
         down, lanes = self.down, self.lanes
         firsts = range(0, count, lanes)
         top = y * down.stride - down.before
-        totals = [[b.variable(self._initial(b, taps, top)) for _ in firsts] for taps in pattern]
+        totals = [
+            [b.variable(self._initial(frame, taps, top, channel + first, count - first)) for first in firsts]
+            for taps in pattern
+        ]
         left = x * self.across.stride - self.across.before
-        with b.loop(down.taps) as tap:
-            row = top + tap * down.dilation
-            with b.when((row >= 0) & (row < self.height)):
-                pixels = address(frame, self.image, batch * self.height + row) + left * self.image.stride(1)
-                for index, first in enumerate(firsts):
-                    weights = self._weights(frame, tap, channel + first, count - first)
-                    column = [pixel_totals[index] for pixel_totals in totals]
-                    self._add_row(pattern, column, pixels + channel + first, weights, count - first)
+        for step, rows in self._rows(b, frame, batch, top, left):
+            for index, first in enumerate(firsts):
+                weights = self._weights(frame, step, channel + first, count - first)
+                column = [pixel_totals[index] for pixel_totals in totals]
+                self._add_rows(pattern, column, [row + channel + first for row in rows], weights, count - first)
+        for index, first in enumerate(firsts if self.scales else ()):
+            assert self.scales
+            scale = load_vector(self.scales, address(frame, self.scales), channel + first, lanes, count - first)
+            for pixel_totals in totals:
+                pixel_totals[index].set(pixel_totals[index].get() * convert(scale, self.task.coding.sums))
         start = self.output.row(frame, batch * down.outputs + y)
         results = []
         for pixel, pixel_totals in enumerate(totals):
             views = zip(start, self.output.views, strict=True)
             place = [pointer + x * view.stride(1) + pixel * view.stride(1) for pointer, view in views]
             results += [(place, first, total) for first, total in zip(firsts, pixel_totals, strict=True)]
-        for place, first, total in b.woven(results, even_step(len(results), self.task.epilogue.strands)):
+        for place, first, total in b.woven(results, even_step(len(results), self.output.epilogue.strands)):
             self.output.store(place, channel + first, total.get(), count - first)
 
-    def _initial(self, b: Builder, taps: tuple[int, ...], top: Expr) -> Expr:
-        identity = b.constant(IDENTITIES[self.task.combine], F32)
-        if self.task.border is None:
-            return identity.spread(self.lanes)
-        if len(taps) < self.across.taps:
-            return b.constant(self.task.border, F32, self.lanes)
-        outside = (top < 0) | (top + (self.down.taps - 1) * self.down.dilation >= self.height)
-        return b.select(outside, self.task.border, identity).spread(self.lanes)
+    def _rows(
+        self, b: Builder, frame: Frame, batch: Expr, top: Expr, left: Expr
+    ) -> Iterator[tuple[Index, list[Pointer]]]:
+        """Yield each step down the window, and where the tile's first window begins in the rows of that step."""
 
-    def _weights(self, frame: Frame, row: Expr, channel: Index, count: int) -> list[Expr]:
-        if self.weights is None:
-            return []
-        taps = range(self.across.taps)
-        return [(address(frame, self.weights, row, tap) + channel).load(self.lanes, count) for tap in taps]
+        def locate(tap: Index) -> tuple[Expr, Pointer]:
+            row = top + tap * self.down.dilation
+            pointer = address(frame, self.image, batch * self.height + row) + left * self.image.stride(1)
+            return (row >= 0) & (row < self.height), pointer
 
-    def _add_row(
-        self, pattern: _Pattern, totals: list[Mutable], pixels: Pointer, weights: list[Expr], count: int
-    ) -> None:
-        """Load each input of one row once, and add it to every output whose window holds it."""
-        slide = self.across
-        meetings = sorted(
-            (pixel * slide.stride + tap * slide.dilation, pixel, tap)
-            for pixel, taps in enumerate(pattern)
-            for tap in taps
-        )
-        for column, users in itertools.groupby(meetings, lambda meeting: meeting[0]):
-            value = (pixels + column * self.image.stride(1)).load(self.lanes, count)
-            for _, pixel, tap in users:
-                total = totals[pixel]
-                if weights:
-                    total.set(value.b.multiply_add(value, weights[tap], total.get()))
+        def or_blank(inside: Expr, row: Pointer) -> Pointer:
+            if not self.blank:
+                return row
+            return replace(row, value=b.ir.select(inside.value, row.value, address(frame, self.blank).value))
+
+        depth = self.arithmetic.depth
+        whole, rest = divmod(self.down.taps, depth)
+        if whole:
+            with b.loop(whole) as step:
+                if self.first_sums:
+                    yield step, [or_blank(*locate(step * depth + tap)) for tap in range(depth)]
                 else:
-                    total.set(FUNCTIONS[self.task.combine].apply(total.get(), value))
+                    inside, row = locate(step)
+                    with b.when(inside):
+                        yield step, [row]
+        if rest:
+            yield whole, [or_blank(*locate(whole * depth + tap)) for tap in range(rest)]
+
+    def _reaches_outside(self, top: Expr) -> Expr:
+        return (top < 0) | (top + (self.down.taps - 1) * self.down.dilation >= self.height)
+
+    def _initial(self, frame: Frame, taps: tuple[int, ...], top: Expr, channel: Index, count: int) -> Expr:
+        if self.first_sums:
+            return (address(frame, self.first_sums) + channel).load(self.lanes, count)
+        b, dtype = top.b, self.task.coding.sums
+        neutral = b.constant(identity(self.task.combine, dtype), dtype)
+        if self.task.border is None:
+            return neutral.spread(self.lanes)
+        if len(taps) < self.across.taps:
+            return b.constant(self.task.border, dtype, self.lanes)
+        return b.select(self._reaches_outside(top), self.task.border, neutral).spread(self.lanes)
+
+    def _weights(self, frame: Frame, step: Index, channel: Index, count: int) -> list[list[tuple[int, Expr]]]:
+        """For each tap across, the pieces of the left operand to multiply, and by what."""
+        a, by_tap = self.arithmetic, []
+        for tap in range(self.across.taps if self.planes else 0):
+            packed = [(address(frame, plane, step, tap) + channel).load(self.lanes, count) for plane in self.planes]
+            by_tap.append([(piece, a.right(vector, piece)) for vector in packed for piece in range(a.pieces)])
+        return by_tap
+
+    def _add_rows(
+        self,
+        pattern: _Pattern,
+        totals: list[Mutable],
+        rows: list[Pointer],
+        weights: list[list[tuple[int, Expr]]],
+        count: int,
+    ) -> None:
+        """Load each input of one step once, and add it to every output whose window holds it."""
+        a, b, slide = self.arithmetic, rows[0].b, self.across
+        meets_border = isinstance(a, Bytes) and a.left_zero != 0
+        meetings = sorted(
+            (pixel * slide.stride + tap * slide.dilation, tap in taps, pixel, tap)
+            for pixel, taps in enumerate(pattern)
+            for tap in (range(slide.taps) if meets_border else taps)
+        )
+        for (column, inside), users in itertools.groupby(meetings, lambda meeting: meeting[:2]):
+            if inside:
+                packed = a.interleave([(row + column * self.image.stride(1)).load(self.lanes, count) for row in rows])
+            else:
+                packed = b.constant(a.coding.left_zero, self.image.dtype, a.depth * self.lanes).view(a.packed)
+            pieces = [a.left(packed, piece) for piece in range(a.pieces)]
+            for _, _, pixel, tap in users:
+                total = totals[pixel]
+                if not weights:
+                    total.set(FUNCTIONS[self.task.combine].apply(total.get(), *pieces))
+                for piece, weight in weights[tap] if weights else ():
+                    total.set(a.multiply_add(pieces[piece], weight, total.get()))

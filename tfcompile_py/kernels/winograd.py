@@ -12,8 +12,9 @@ from functools import cache
 import numpy as np
 
 from tfcompile_py.ir.view import View
+from tfcompile_py.kernels.arithmetic import Coding
 from tfcompile_py.kernels.convolution import Convolution
-from tfcompile_py.kernels.draft import F32, Draft, address
+from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.formula import Formula, Output
 from tfcompile_py.kernels.phases import extents, run_parts
 from tfcompile_py.kernels.plan import Frame, Phase
@@ -78,6 +79,8 @@ def choose_tile_size(convolution: Convolution) -> int | None:
     so that all variants of a model share their weights."""
     image, weights, slides = convolution.image, convolution.weights, convolution.slides
     plain = len(slides) == 2 and all((s.taps, s.stride, s.dilation, s.spacing) == (3, 1, 1, 1) for s in slides)
+    if convolution.coding != Coding(weights.dtype) or weights.dtype != np.float32:
+        return None  # The transforms would widen narrow weights, and lose what float64 is chosen for.
     if not (plain and weights.is_constant and convolution.groups == 1 and image.stride(-1) == 1):
         return None
     channels, filters = weights.shape[-2], round_up(weights.shape[-1], LINE)
@@ -117,13 +120,14 @@ class Winograd:
 
 class _WinogradKernel:
     def __init__(self, draft: Draft, task: Convolution, m: int, out: View) -> None:
-        self.m, self.lanes, self.slides = m, draft.lanes, task.slides
+        dtype = task.coding.sums
+        self.m, self.lanes, self.slides = m, draft.lanes(dtype), task.slides
         self.image, self.output = draft.bind(task.image), Output(draft, out, task.epilogue)
         self.channels, self.filters = task.weights.shape[-2:]
         self.grid = [ceil_divide(slide.outputs, m) for slide in task.slides]
         self.tiles = task.shape[0] * math.prod(self.grid)
         positions = (m + 2) ** 2
-        tile_bytes = positions * (self.channels + self.filters) * F32.itemsize
+        tile_bytes = positions * (self.channels + self.filters) * dtype.itemsize
         most = max(draft.target.l2_bytes // 2 // tile_bytes, _FEWEST_TILES)
         # Many tiles go through all three steps a block at a time, in the cache; few are shared out step by step.
         self.blocks = 1 if self.tiles < 3 * most else round_up(ceil_divide(self.tiles, most), 2)
@@ -134,7 +138,7 @@ class _WinogradKernel:
             # The spare line keeps a tile's positions out of each other's cache sets.
             stride = round_up(width, self.lanes)
             planes = draft.reserve(
-                "scratch" if self.blocks == 1 else "private", (positions, self.block * stride + LINE)
+                "scratch" if self.blocks == 1 else "private", (positions, self.block * stride + LINE), dtype
             )
             return planes.take(1, 0, self.block * stride).reshape((positions, self.block, stride)).take(2, 0, width)
 
@@ -142,9 +146,9 @@ class _WinogradKernel:
         transform = _matrices(m)[1]
         both = np.kron(transform, transform)
         weights = task.weights.to_array().reshape(9, -1)
-        transformed = np.stack([(row @ weights).astype(F32) for row in both])
+        transformed = np.stack([(row @ weights).astype(dtype) for row in both])
         rhs = View.dense(transformed.reshape(-1), (positions, self.channels, self.filters))
-        self.product = multiply(draft, self.inputs, rhs, self.products, Formula())
+        self.product = multiply(draft, self.inputs, rhs, task.coding, self.products, Formula.own(dtype))
 
     def phases(self) -> list[Phase]:
         cycles = self.tiles * (self.m + 2) ** 2 * _TRANSFORM_COST / (2 * self.lanes)
@@ -181,7 +185,7 @@ class _WinogradKernel:
                 masks.append([-x.equals(y).astype(np.int32) for x, y in zip(wanted, nearest, strict=True)])
 
             def masked(value: Expr, mask: Expr) -> Expr:
-                return (value.view(np.int32) & mask).view(F32)
+                return (value.view(np.int32) & mask).view(value.dtype)
 
             with b.loop(ceil_divide(self.channels, lanes)) as vector:
                 image = address(frame, self.image, batch) + vector * lanes

@@ -167,9 +167,10 @@ class Expr:
         return Expr(self.b, getattr(self.b.ir, name)(self.value, llvm_type(new, self.lanes)), new, self.lanes)
 
     def view(self, dtype: DTypeLike) -> "Expr":
-        """The same bits as another dtype of the same size."""
+        """The same bits as another dtype. Only a vector may change the size of its elements."""
         new = np.dtype(dtype)
-        return Expr(self.b, self.b.ir.bitcast(self.value, llvm_type(new, self.lanes)), new, self.lanes)
+        lanes = self.lanes and self.lanes * self.dtype.itemsize // new.itemsize
+        return Expr(self.b, self.b.ir.bitcast(self.value, llvm_type(new, lanes)), new, lanes)
 
     def spread(self, lanes: int | None) -> "Expr":
         """A vector with this scalar in every lane."""
@@ -211,7 +212,8 @@ class Pointer:
 
     def _is_masked(self, count: int) -> bool:
         """Whether a mask beats narrower accesses for part of a vector."""
-        return self.dtype.kind == "b" or (self.b.target.has_masked_memory and count.bit_count() > 1)
+        has_masks = self.b.target.has_masked_memory and self.dtype.name in _FLOATS
+        return self.dtype.kind == "b" or (has_masks and count.bit_count() > 1)
 
     def __add__(self, offset: Index) -> "Pointer":
         if isinstance(offset, int) and offset == 0:
@@ -356,9 +358,9 @@ class Builder:
         arguments = [destination.value, source.value, size, ir.IntType(1)(0)]
         self.call(f"llvm.memcpy.p0.p0.{_suffix(size.type)}", ir.VoidType(), arguments)
 
-    def clear(self, destination: Pointer, nbytes: Index) -> None:
+    def clear(self, destination: Pointer, nbytes: Index, byte: int = 0) -> None:
         size = self.index(nbytes).value
-        arguments = [destination.value, ir.IntType(8)(0), size, ir.IntType(1)(0)]
+        arguments = [destination.value, ir.IntType(8)(byte), size, ir.IntType(1)(0)]
         self.call(f"llvm.memset.p0.{_suffix(size.type)}", ir.VoidType(), arguments)
 
     @contextmanager

@@ -1,9 +1,32 @@
-"""float16 and bfloat16, converted with integer arithmetic."""
+"""Conversions that include float16 and bfloat16, which the builder holds as integers."""
 
 import ml_dtypes
 import numpy as np
+from llvmlite import ir
 
-from tfcompile_py.llvm.builder import Expr
+from tfcompile_py.llvm.builder import Expr, llvm_type
+
+SHORT_FLOATS = ("float16", "bfloat16")
+
+
+def convert(value: Expr, dtype: np.dtype) -> Expr:
+    """Between any two real dtypes. A float must fit the integer that it becomes."""
+    if value.dtype == dtype:
+        return value
+    b, lanes = value.b, value.lanes
+    # `lowering.half` chooses between the hardware's conversions of float16 and those below.
+    half = ir.HalfType() if lanes is None else ir.VectorType(ir.HalfType(), lanes)
+    if value.dtype == np.float16:
+        single = np.dtype(np.float32)
+        value = Expr(b, b.ir.fpext(b.ir.bitcast(value.value, half), llvm_type(single, lanes)), single, lanes)
+    elif value.dtype.name == "bfloat16":
+        value = widen(value)
+    if dtype.name not in SHORT_FLOATS:
+        return value.astype(dtype)
+    value = value if value.dtype.kind == "f" else value.astype(np.float32)
+    if dtype == np.float16:
+        return Expr(b, b.ir.bitcast(b.ir.fptrunc(value.value, half), llvm_type(dtype, lanes)), dtype, lanes)
+    return narrow(value, dtype)
 
 
 def widen(value: Expr) -> Expr:
@@ -24,6 +47,9 @@ def narrow(value: Expr, dtype: np.dtype) -> Expr:
     b = value.b
     wide, short = ml_dtypes.finfo(value.dtype), ml_dtypes.finfo(dtype)
     bits = value.view(f"uint{wide.bits}")
+    if wide.nexp == short.nexp:  # Only the significand is cut, and a carry goes rightly into the exponent.
+        kept = b.select(value.differs(value), bits | 1 << 22, bits + 0x7FFF + (bits >> 16 & 1))
+        return (kept >> 16).astype(np.uint16).view(dtype)
     magnitude = bits & (1 << wide.bits - 1) - 1
     exponent = b.maximum(magnitude >> wide.nmant, 1)
     significand = magnitude - (exponent - 1 << wide.nmant)  # With its leading one, unless it is denormal.

@@ -5,6 +5,7 @@ from tfcompile_py.passes import (  # noqa: F401 (each adds its rules to the tabl
     constants,
     control,
     layouts,
+    narrow,
     shapes,
     weights,
     windows,

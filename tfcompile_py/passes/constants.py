@@ -1,4 +1,4 @@
-"""Work out at compile time what depends only on constants. Broadcasts stay views, so nothing grows."""
+"""Work out at compile time what depends only on constants. Broadcasts stay views, and narrow weights narrow."""
 
 from dataclasses import replace
 
@@ -12,6 +12,7 @@ from tfcompile_py.passes.graph import CONTROL_FLOW, distinct, has_effects
 from tfcompile_py.passes.rewriter import ANY, Editor, rewrites
 
 _FREE_ELEMENTS = 1 << 12  # A result may always be this large, however little its operands store.
+_WIDENED_ELEMENTS = 1 << 10  # Larger constants are stored as they came, and widened where they are used.
 
 
 @rewrites(ANY)
@@ -22,8 +23,12 @@ def fold(e: Editor, op: Op) -> list[Value] | None:
     if uses(op) != op.operands:
         return None
     allowed = max(sum(distinct(array).size for array in arrays), _FREE_ELEMENTS)
-    if (moved := _as_view(op, arrays[0])) is not None:
+    if (moved := as_view(op, arrays[0])) is not None:
         return [e.constant(moved)]
+    if op.name in ("convert", "dequantize") and op.result.dtype.itemsize > arrays[0].itemsize:
+        is_number = arrays[0].dtype != bool and op.result.dtype.kind != "c"
+        if op.name == "dequantize" or (is_number and distinct(arrays[0]).size > _WIDENED_ELEMENTS):
+            return None
     if op.name in ELEMENTWISE:
         shape = np.broadcast_shapes(*(distinct(array).shape for array in arrays))
         if TensorType(shape, op.result.dtype).size > allowed:
@@ -36,7 +41,7 @@ def fold(e: Editor, op: Op) -> list[Value] | None:
     return [e.constant(array) for array in interpreter.evaluate(op, arrays)]
 
 
-def _as_view(op: Op, array: np.ndarray) -> np.ndarray | None:
+def as_view(op: Op, array: np.ndarray) -> np.ndarray | None:
     attributes = op.attributes
     if op.name == "transpose":
         return array.transpose(attributes["permutation"])

@@ -2,12 +2,10 @@
 
 import math
 
-import numpy as np
-
 from tfcompile_py.ir import Block, Op, Value
 from tfcompile_py.ir.dataflow import needed_ops, uses
 from tfcompile_py.ir.schema import ELEMENTWISE
-from tfcompile_py.passes.graph import has_effects, is_f32
+from tfcompile_py.passes.graph import has_effects, is_float
 from tfcompile_py.passes.rewriter import Editor, rewrites
 from tfcompile_py.passes.shapes import take
 
@@ -68,7 +66,7 @@ def hoist_projection(e: Editor, op: Op) -> list[Value] | None:
         step = _step_of_sequence(e, pieces[0], inside, counters, dot.result.shape[-1])
         if step is None:
             continue
-        weights, width = e.constant(np.asarray(e.array(dot.operands[1]))), pieces[0].shape[-1]
+        weights, width = _known_again(e, dot.operands[1]), pieces[0].shape[-1]
         sequence, columns = step.operands[0], weights.shape[1]
         first_rows = take(e, weights, (0, 0), (width, columns))
         projected = _project(e, dot, sequence, first_rows)
@@ -86,12 +84,18 @@ def hoist_projection(e: Editor, op: Op) -> list[Value] | None:
     return None
 
 
+def _known_again(e: Editor, value: Value) -> Value:
+    """Write the ops of a known value anew, since they may lie inside the loop."""
+    op = e.producers[value]
+    return e.again(op, *(_known_again(e, operand) for operand in op.operands))
+
+
 def _is_projection(e: Editor, op: Op) -> bool:
-    if op.name != "dot_general" or not e.producer(op.result, op.name) or not e.uses[op.result] or not is_f32(op):
+    if op.name != "dot_general" or not e.producer(op.result, op.name) or not e.uses[op.result] or not is_float(op):
         return False
     (lhs, rhs), a = op.operands, op.attributes
     contracted = a["lhs_contracting_dimensions"], a["rhs_contracting_dimensions"], a["rhs_batching_dimensions"]
-    return e.array(rhs) is not None and len(rhs.shape) == 2 and contracted == ((len(lhs.shape) - 1,), (0,), ())
+    return e.is_known(rhs) and len(rhs.shape) == 2 and contracted == ((len(lhs.shape) - 1,), (0,), ())
 
 
 def _project(e: Editor, dot: Op, lhs: Value, weights: Value) -> Value:

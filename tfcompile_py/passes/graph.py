@@ -9,6 +9,8 @@ from tfcompile_py.ir.view import NotAView, View
 
 CONTROL_FLOW = ("while", "case")
 RESHAPING = ("reshape", "transpose")
+MOVING = (*RESHAPING, "broadcast_in_dim", "slice", "reverse")
+_DECODING = (*MOVING, "convert", "dequantize", "add", "subtract", "multiply", "divide")
 
 
 def has_effects(op: Op) -> bool:
@@ -23,6 +25,16 @@ def is_static(op: Op) -> bool:
 
 def is_f32(op: Op) -> bool:
     return all(value.dtype == np.float32 for value in (*op.operands, *op.results))
+
+
+def is_float(op: Op) -> bool:
+    """Whether all its tensors are float32, or all float64."""
+    return {value.dtype.name for value in (*op.operands, *op.results)} in ({"float32"}, {"float64"})
+
+
+def is_tuned(op: Op) -> bool:
+    """Whether a contraction is in a dtype that the tuned kernels sum in."""
+    return is_float(op) or all(value.dtype == np.int32 for value in (*op.operands, *op.results))
 
 
 def distinct(array: np.ndarray) -> np.ndarray:
@@ -73,6 +85,13 @@ class Graph:
         op = self.producers.get(value)
         return op.attributes["value"] if op is not None and op.name == "constant" else None
 
+    def is_known(self, value: Value, depth: int = 12) -> bool:
+        """Whether it is a constant, or only widens, scales and moves one that is kept narrow."""
+        if self.array(value) is not None:
+            return True
+        op = self.producer(value, *_DECODING) if depth else None
+        return op is not None and all(self.is_known(operand, depth - 1) for operand in op.operands[:2])
+
     def number(self, value: Value) -> float | None:
         """The number that fills a real constant."""
         array = self.array(value)
@@ -89,9 +108,8 @@ class Graph:
             if self.number(add.operands[1]) in (1, -1) and argument.dtype in (np.int32, np.int64)
         ]
 
-    def views(self, value: Value, through: tuple[str, ...] = ()) -> Iterator[View]:
+    def views(self, value: Value, through: tuple[str, ...] = MOVING) -> Iterator[View]:
         """Ways to read a value, from the one that skips the most data movement to the value itself."""
-        through = through or (*RESHAPING, "broadcast_in_dim", "slice", "reverse")
         moves: list[Op] = []
         while len(moves) < 8 and (op := self.producer(value, *through)):
             moves.insert(0, op)

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfcompile_py.ir import Op, Value
 from tfcompile_py.ir.schema import ELEMENTWISE
-from tfcompile_py.passes.graph import combiner, is_f32
+from tfcompile_py.passes.graph import combiner, is_float, is_tuned
 from tfcompile_py.passes.rewriter import Editor, rewrites
 from tfcompile_py.passes.windows import channels_last, slides_of
 
@@ -24,7 +24,7 @@ def _permuted(values: Sequence[Any], permutation: Sequence[int]) -> tuple[Any, .
 @rewrites("convolution")
 def convolve_channels_last(e: Editor, op: Op) -> Value | None:
     a = op.attributes
-    if not is_f32(op) or a["batch_group_count"] != 1 or slides_of(op) is not None:
+    if not is_tuned(op) or a["batch_group_count"] != 1 or slides_of(op) is not None:
         return None
     image_axes, result_axes = (
         (a[f"{side}_batch_dimension"], *a[f"{side}_spatial_dimensions"], a[f"{side}_feature_dimension"])
@@ -43,11 +43,12 @@ def convolve_channels_last(e: Editor, op: Op) -> Value | None:
 def weights_on_the_right(e: Editor, op: Op) -> Value | None:
     """Vectors run along the right operand's columns, so weights times a few fed columns is turned around."""
     (lhs, rhs), a = op.operands, op.attributes
-    if not is_f32(op) or e.array(lhs) is None or e.array(rhs) is not None:
+    if not is_tuned(op) or not e.is_known(lhs) or e.is_known(rhs):
         return None
     batches, shape = len(a["lhs_batching_dimensions"]), op.result.shape
     split = len(lhs.shape) - len(a["lhs_contracting_dimensions"])
-    if math.prod(shape[split:]) >= min(16, math.prod(shape[batches:split])):
+    # Narrow weights are widened only on the right.
+    if e.array(lhs) is not None and math.prod(shape[split:]) >= min(16, math.prod(shape[batches:split])):
         return None
     order = [*range(batches), *range(split, len(shape)), *range(batches, split)]
     swapped: dict[str, Any] = {("r" if name[0] == "l" else "l") + name[1:]: value for name, value in a.items()}
@@ -56,7 +57,9 @@ def weights_on_the_right(e: Editor, op: Op) -> Value | None:
 
 @rewrites(*ELEMENTWISE, "concatenate")
 def sink_through_elementwise(e: Editor, op: Op) -> Value | None:
-    rest = [v for v in op.operands if e.array(v) is None and not e.producer(v, "broadcast_in_dim")]
+    if op.result.dtype == np.int32:  # Integer products read their bytes through a transpose, but not after one.
+        return None
+    rest = [v for v in op.operands if not e.is_known(v) and not e.producer(v, "broadcast_in_dim")]
     sources = [e.producer(value, "transpose") for value in rest]
     permutations = {source and source.attributes["permutation"] for source in sources}
     if len(permutations) != 1 or not (permutation := permutations.pop()) or not all(v.shape for v in op.operands):
@@ -82,7 +85,7 @@ def sink_through_windows(e: Editor, op: Op) -> Value | None:
 @rewrites("reduce")
 def sink_through_reduce(e: Editor, op: Op) -> Value | None:
     source = e.producer(op.operands[0], "transpose")
-    if not source or not is_f32(op) or not combiner(op):
+    if not source or not is_float(op) or not combiner(op):
         return None
     operand, permutation = source.operands[0], source.attributes["permutation"]
     reduced = tuple(sorted(permutation[axis] for axis in op.attributes["dimensions"]))

@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from tfcompile_py.ir import Op, Value
-from tfcompile_py.passes.graph import distinct, is_f32
+from tfcompile_py.passes.graph import distinct, is_float
 from tfcompile_py.passes.rewriter import Editor, rewrites
 from tfcompile_py.passes.windows import slides_of
 
@@ -21,7 +21,7 @@ def _per_channel(e: Editor, value: Value) -> np.ndarray | None:
 def _weighted(e: Editor, value: Value) -> tuple[Op, np.ndarray] | None:
     """The contraction behind a value and its weights, whose last axis is the value's."""
     op = e.sole(value, "convolution", "dot_general")
-    if not op or not is_f32(op) or (weights := e.array(op.operands[1])) is None:
+    if not op or not is_float(op) or (weights := e.array(op.operands[1])) is None:
         return None
     if op.name == "convolution":
         return (op, weights) if slides_of(op) else None
@@ -46,7 +46,7 @@ def _stays_normal(weights: np.ndarray, scale: np.ndarray) -> bool:
 @rewrites("multiply")
 def fold_scale(e: Editor, op: Op) -> Value | None:
     operand, factor = op.operands
-    if not is_f32(op) or (scale := _per_channel(e, factor)) is None:
+    if not is_float(op) or (scale := _per_channel(e, factor)) is None:
         return None
     product, bias = _biased(e, operand) or (operand, None)
     if not (found := _weighted(e, product)) or not _stays_normal(found[1], scale):

@@ -7,7 +7,7 @@ import numpy as np
 from tfcompile_py.ir import Op, Value
 from tfcompile_py.ir.slide import Slide
 from tfcompile_py.ir.view import View
-from tfcompile_py.passes.graph import RESHAPING, is_f32
+from tfcompile_py.passes.graph import RESHAPING, is_tuned
 from tfcompile_py.passes.rewriter import Editor, rewrites
 from tfcompile_py.passes.shapes import edges, take
 
@@ -29,9 +29,9 @@ def channels_last(rank: int) -> dict[str, object]:
 
 
 def slides_of(op: Op) -> tuple[Slide, ...] | None:
-    """The geometry of a float32 convolution in the one form that the rules and kernels know."""
+    """The geometry of a convolution in the one form that the rules and kernels know."""
     a = op.attributes
-    if not is_f32(op) or a["batch_group_count"] != 1 or any(a["window_reversal"]):
+    if not is_tuned(op) or a["batch_group_count"] != 1 or any(a["window_reversal"]):
         return None
     if not channels_last(len(op.result.shape)).items() <= a.items():
         return None

@@ -8,7 +8,7 @@ from tfcompile_py.target.x86 import FEATURE_BITS
 # The features that change the code we write, by architecture.
 TRACKED_FEATURES = {
     "x86_64": ("sse2", *FEATURE_BITS),
-    "aarch64": ("neon",),
+    "aarch64": ("neon", "dotprod"),
     "arm": ("neon", "vfp2sp", "vfp4d16sp", "mclass"),
     "riscv64": ("d", "v"),
     "wasm32": ("simd128",),

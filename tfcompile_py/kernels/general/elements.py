@@ -9,9 +9,7 @@ import numpy as np
 
 from tfcompile_py.errors import UnsupportedError
 from tfcompile_py.llvm.builder import Expr, Index, Pointer
-from tfcompile_py.llvm.short_floats import narrow, widen
-
-_SHORT_FLOATS = ("float16", "bfloat16")
+from tfcompile_py.llvm.short_floats import SHORT_FLOATS, narrow, widen
 
 
 def part_count(dtype: np.dtype) -> int:
@@ -20,7 +18,7 @@ def part_count(dtype: np.dtype) -> int:
 
 def working_dtype(dtype: np.dtype) -> np.dtype:
     """The dtype of one part while sums are formed. Integers wrap, so wider sums end in the same low bits."""
-    if dtype.name in _SHORT_FLOATS:
+    if dtype.name in SHORT_FLOATS:
         return np.dtype(np.float32)
     if dtype.kind in "biu":
         return np.dtype(np.int64 if dtype.itemsize == 8 else np.int32)
@@ -34,7 +32,7 @@ def load(tensor: Pointer, index: Index, working: np.dtype) -> list[Expr]:
         parts = (tensor + index).view(working_dtype(tensor.dtype))
         return [parts[0].astype(working), parts[1].astype(working)]
     value = tensor[index]
-    return [(widen(value) if tensor.dtype.name in _SHORT_FLOATS else value).astype(working)]
+    return [(widen(value) if tensor.dtype.name in SHORT_FLOATS else value).astype(working)]
 
 
 def store(tensor: Pointer, index: Index, parts: Sequence[Expr]) -> None:
@@ -43,6 +41,4 @@ def store(tensor: Pointer, index: Index, parts: Sequence[Expr]) -> None:
             (tensor + index).view(part.dtype)[position] = part
     else:
         (value,) = parts
-        tensor[index] = (
-            narrow(value, tensor.dtype) if tensor.dtype.name in _SHORT_FLOATS else value.astype(tensor.dtype)
-        )
+        tensor[index] = narrow(value, tensor.dtype) if tensor.dtype.name in SHORT_FLOATS else value.astype(tensor.dtype)
