@@ -4,12 +4,13 @@ from pathlib import Path
 from typing import Any
 
 from tfcompile_py.errors import GraphError
-from tfcompile_py.frontends import stablehlo, tensorflow
+from tfcompile_py.frontends import stablehlo, tensorflow, tflite
 from tfcompile_py.frontends.protocol import FrontEnd
 from tfcompile_py.frontends.strangers import explain_file
 
 # The first that recognises a model takes it.
 FRONT_ENDS: dict[str, FrontEnd] = {
+    "a .tflite file": tflite,
     "a StableHLO module or jax.export artifact": stablehlo,
     "a TensorFlow GraphDef, MetaGraph, SavedModel, function or Keras model": tensorflow,
 }

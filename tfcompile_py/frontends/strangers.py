@@ -6,14 +6,14 @@ from pathlib import Path
 from tfcompile_py.errors import Error, GraphError
 
 _HEAD_BYTES = 1 << 16
-_ONNX = "is an ONNX model. Compile the TensorFlow or JAX model that it was exported from."
+_ONNX = "is an ONNX model. Convert it with onnx2tf, as docs/other-frameworks.md shows, and compile the result."
 
 _FOREIGN_STARTS = (
     (rb"version https://git-lfs", "is a Git LFS pointer, not the file itself. Run 'git lfs pull'."),
-    (rb"....TFL3", "is a TensorFlow Lite model. Compile the SavedModel or Keras model that it was converted from."),
+    (rb"....TFL3", "is a TensorFlow Lite model. Name it as the model, not as the Config."),
     (
         rb"\x89HDF",
-        "is an HDF5 (.h5) file. Load it with Keras, then save it as .keras or pass the model to compile().",
+        "is an HDF5 (.h5) file. A whole Keras model in that format is named as the model, not as the Config.",
     ),
     (rb"\x08[\x03-\x20][\x12:]", _ONNX),
     (rb"PK\x03\x04", "is a zip archive, or a truncated Keras model. Unpack it, or copy it again."),

@@ -15,6 +15,8 @@ class Port:
     tensor: str = ""  # The TensorFlow tensor, such as "x:0".
     named: bool = False  # Whether a Config or a signature gave the name, rather than the node.
     bounded: tuple[int, ...] = ()  # Axes of a fetch whose size depends on data; `shape` holds the bound.
+    scale: float | None = None  # If it is quantized, an element q stands for (q - zero_point) * scale.
+    zero_point: int = 0
 
 
 @dataclass(frozen=True)

@@ -76,7 +76,7 @@ def test_graphs_as_people_save_them(tmp_path, name, content):
         ("g.pbtxt", TEXT.replace(b'op: "Const"', b'opp: "Const"'), r'g\.pbtxt:14:3: .*no field named "opp"'),
         ("g.pb", b"", "is empty"),
         ("g.pbtxt", b"# Nothing yet.\n", "has no nodes"),
-        ("g.tflite", b"\x1c\0\0\0TFL3" + bytes(32), "TensorFlow Lite"),
+        ("g.tflite", b"\x1c\0\0\0TFL3" + bytes(32), "truncated or damaged"),
         ("g.onnx", b"\x08\x08\x12\x07pytorch", "ONNX"),
         ("g.pb", b"\x08\x08\x12\x07pytorch", "ONNX"),
         ("g.h5", b"\x89HDF\r\n\x1a\n", r"HDF5 \(\.h5\)"),
