@@ -9,6 +9,7 @@ from jax import export, lax
 
 import tfcompile_py
 from tests.support.toolchains import require
+from tfcompile_py.frontends.stablehlo import jaxlib_runner
 from tfcompile_py.frontends.stablehlo.modules import is_module, open_module
 
 X = np.random.default_rng(0).standard_normal((3, 3), np.float32)
@@ -127,3 +128,16 @@ def test_calls_cannot_multiply_without_limit():
     for limits, flag in (tfcompile_py.Limits(nodes=500), "--max_nodes"), (tfcompile_py.Limits(depth=9), "--max_depth"):
         with pytest.raises(tfcompile_py.LimitError, match=flag):
             open_module(text, limits=limits)
+
+
+def test_the_jax_back_end_asks_for_full_precision(monkeypatch):
+    """A CPU has no other, so look at the module that it is given."""
+    modules, to_bytecode = [], jaxlib_runner.to_bytecode
+    monkeypatch.setattr(jaxlib_runner, "to_bytecode", lambda module: modules.append(str(module)) or to_bytecode(module))
+
+    def products(x):
+        return lax.fori_loop(0, 2, lambda _, y: y @ x, x), lax.conv(x[None, None], x[None, None], (1, 1), "SAME")
+
+    results = tfcompile_py.compile(export.export(jax.jit(products))(X), backend="jax")(X)
+    np.testing.assert_allclose(results[0], X @ X @ X, atol=1e-5)
+    assert modules[0].count("HIGHEST") == 4 and "DEFAULT" not in modules[0]

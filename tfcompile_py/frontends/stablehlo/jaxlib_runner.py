@@ -21,10 +21,12 @@ from tfcompile_py.ir.program import Program
 def load(program: Program) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
     """A function from the feeds and variables to the fetches and written variables. Random state is XLA's own."""
     device = _default_device()
-    module = program.module or print_module(program).encode()
+    parsed = parse_module(program.module or print_module(program))
+    _ask_for_full_precision(parsed)
     bounded = [(index, axis) for index, result in enumerate(program.body.results) for axis in result.type.bounded]
     if bounded:
-        module = _returning_sizes(module, bounded)
+        _return_sizes(parsed, bounded)
+    module = to_bytecode(parsed)
     if b"lapack_" in module:
         _lapack.initialize()
     options = backend.get_compile_options(num_replicas=1, num_partitions=1)
@@ -50,9 +52,24 @@ def load(program: Program) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]
     return run
 
 
-def _returning_sizes(source: bytes, bounded: Sequence[tuple[int, int]]) -> bytes:
+def _ask_for_full_precision(module: Any) -> None:
+    """Left to itself, a GPU multiplies float32 in TF32, and a TPU in bfloat16."""
+
+    def visit(op: Any) -> ir.WalkResult:
+        dialect, _, name = op.name.partition(".")
+        if name in ("dot", "dot_general", "convolution", "dynamic_conv"):
+            highest = ir.Attribute.parse(f"#{dialect}<precision HIGHEST>")
+            op.attributes["precision_config"] = ir.ArrayAttr.get([highest, highest])
+            if "algorithm" in op.attributes:
+                del op.attributes["algorithm"]
+        return ir.WalkResult.ADVANCE
+
+    with module.context:
+        module.operation.walk(visit)
+
+
+def _return_sizes(module: Any, bounded: Sequence[tuple[int, int]]) -> None:
     """jaxlib does not reveal a result's true size, so make each result whole and return its sizes after the others."""
-    module = parse_module(source)
     main = find_main(module)
     *_, terminator = main.entry_block.operations
     results, sizes = list(terminator.operands), []
@@ -67,7 +84,6 @@ def _returning_sizes(source: bytes, bounded: Sequence[tuple[int, int]]) -> bytes
     terminator.erase()
     if "res_attrs" in main.attributes:
         del main.attributes["res_attrs"]
-    return to_bytecode(module)
 
 
 def _default_device() -> Any:
