@@ -112,7 +112,7 @@ def _read(name: str, read_file: Callable[[str], bytes]) -> Artifact:
         manifest.decode_layout(content["layout"]),
         tuple(Cpu(**target) for target in content["targets"]),
         parts.get("object"),
-        _unpack(parts["program"]) if "program" in parts else (),
+        _unpack(parts["program"], name + _SUFFIXES["program"]) if "program" in parts else (),
         tuple(content["work"]),
     )
 
@@ -128,8 +128,12 @@ def _pack(programs: tuple[tuple[Program, ...], ...]) -> bytes:
     return buffer.getvalue()
 
 
-def _unpack(data: bytes) -> tuple[tuple[Program, ...], ...]:
+def _unpack(data: bytes, file: str) -> tuple[tuple[Program, ...], ...]:
     from tfcompile_py.ir import storage
 
-    with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        return tuple((storage.from_bytes(archive.read(name)),) for name in archive.namelist())
+    try:
+        with zipfile.ZipFile(io.BytesIO(data)) as archive:
+            routines = [archive.read(name) for name in archive.namelist()]
+    except Exception as error:  # zipfile and each decompressor report damage through unrelated classes.
+        raise ArtifactError(f"{file} is damaged ({error}); copy or compile it again") from None
+    return tuple((storage.from_bytes(routine),) for routine in routines)

@@ -43,7 +43,9 @@ def from_bytes(data: bytes) -> Program:
                 )
             decoder = _Decoder(archive)
             return Program(decoder.block(document["body"]), decoder.decode(document["signature"]))
-    except (zipfile.BadZipFile, LookupError, TypeError, ValueError) as error:
+    except ArtifactError:
+        raise
+    except Exception as error:  # zipfile and each decompressor report damage through unrelated classes.
         raise ArtifactError(f"the saved program is damaged ({error}); compile the model again") from None
 
 

@@ -9,6 +9,7 @@ import os
 import re
 import zipfile
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
@@ -27,12 +28,13 @@ _GAP_BETWEEN_ITEMS = re.compile(r"(?<=[\w.\])])\s+(?=[-+\w.\[(])")
 def read_arrays(path: str | os.PathLike[str]) -> dict[str, np.ndarray]:
     """The one array of a .npy file gets the name that `numpy.savez` would give it."""
     try:
-        with open(path, "rb") as file:
-            loaded = np.load(file)
-            return {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+        data = Path(path).read_bytes()
     except OSError as error:
         raise InputError(f"cannot read {path}: {error.strerror or error}") from None
-    except (ValueError, EOFError, zipfile.BadZipFile):
+    try:
+        loaded = np.load(io.BytesIO(data))
+        return {"arr_0": loaded} if isinstance(loaded, np.ndarray) else dict(loaded)
+    except Exception:  # numpy, zipfile and each decompressor report damage through unrelated classes.
         raise InputError(f"{path} is not a whole .npy or .npz file of numbers; write it with numpy.savez") from None
 
 
