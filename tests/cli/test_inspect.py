@@ -1,11 +1,13 @@
 import re
 
+import jax
 import numpy as np
 from click.testing import CliRunner
 
 import tfcompile_py
 from tests.support.tf1 import graph_of, tf, v1
 from tfcompile_py.cli.inspect_command import command
+from tfcompile_py.host.tables import table
 
 
 def inspect(*arguments):
@@ -69,3 +71,19 @@ def test_saved_model(tmp_path):
     for line in ("add (step) -> (sum)", "float32[] sum", "total float32[] state", "Every node compiles"):
         assert line in report
     assert tfcompile_py.compile(config=tmp_path / "model.pbtxt", backend="numpy")(step=2)["sum"] == 2
+
+
+def test_a_format_with_nothing_special_to_say_is_shown_from_its_program(tmp_path):
+    spec = jax.ShapeDtypeStruct(jax.export.symbolic_shape("batch, 4"), np.float32)
+    exported = jax.export.export(jax.jit(lambda x: x @ np.eye(4, 3, dtype=np.float32)))(spec)
+    (tmp_path / "net.bin").write_bytes(exported.serialize())
+    report = inspect(tmp_path / "net.bin", "--shape", "x=-1,4")
+    for line in ("Feeds\n x float32[1,4]", "result0 float32[1,3]", "Parameters: 12", "FLOPs: 24", "tried as x [1,4]"):
+        assert line in report
+    flags = [str(tmp_path / "net.bin"), "--shape", "x=2,4", "--write_config", str(tmp_path / "net.pbtxt")]
+    assert "takes no Config" in CliRunner().invoke(command, flags).output
+
+
+def test_names_stay_text_in_a_table():
+    name = "[bold]:smile: " + "x" * 300
+    assert table([["1", name], ["22", ""]], right=[0]) == f" 1  {name}\n22"

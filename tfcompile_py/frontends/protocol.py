@@ -1,5 +1,6 @@
 """What a format has to provide, and all that the later stages know about it."""
 
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
@@ -13,6 +14,7 @@ from tfcompile_py.limits import Limits
 
 Arrays = list[np.ndarray]
 Dump = Callable[[str, str], None]  # Takes a file's name and its text.
+_TRIAL_SIZE = 64  # For an open size other than the batch: large enough for most stacks of strided convolutions.
 
 
 @dataclass(frozen=True)
@@ -29,6 +31,34 @@ class Opening:
     allow_code: bool = False  # Whether Python code that is stored in the model's file may run.
 
 
+@dataclass(frozen=True)
+class RowProof:
+    """Whether, in a batch of any size, each row of the fetches follows from the same row of the feeds alone."""
+
+    obstacle: str | None  # Why not, with the node's name. It reads after "because".
+    has_rows: tuple[bool, ...] = ()  # For each fetch: the batch is its first dimension, or else it has no part in it.
+    landmarks: tuple[int, ...] = ()  # Numbers that the model compares the batch size with.
+
+
+@dataclass(frozen=True)
+class Description:
+    """What `inspect` shows of one signature."""
+
+    tables: Mapping[str, Sequence[Sequence[str]]]  # By title.
+    op_counts: Counter[str]
+    parameters: int
+    program: Program | None
+    assumed: Mapping[str, tuple[int, ...]]  # The shapes that were made up to lower it.
+    obstacle: str = ""  # Why there is no program.
+    notes: Sequence[str] = ()
+    starter_config: str | None = None  # As text, if the format takes a Config.
+
+
+def trial_shape(shape: Sequence[int | None]) -> tuple[int, ...]:
+    """Make up the sizes that are open, for a Description."""
+    return tuple(n if n is not None and n >= 0 else _TRIAL_SIZE if axis else 1 for axis, n in enumerate(shape))
+
+
 class Judge(Protocol):
     """The source framework, running the model as it came. Its arguments are the feeds, then the variables."""
 
@@ -42,7 +72,11 @@ class Judge(Protocol):
 
 
 class Source(Protocol):
-    """One signature of a model, ready to be lowered at any shapes."""
+    """One signature of a model, ready to be lowered at any shapes.
+
+    It may also have `prove_rows(shapes) -> RowProof`, where a first size of -1 is the batch. Without that, the model is
+    compiled for fixed batch sizes only.
+    """
 
     @property
     def judge_name(self) -> str: ...
@@ -68,7 +102,10 @@ class Source(Protocol):
 
 
 class FrontEnd(Protocol):
-    """A package that reads one format. Importing it, and `recognises`, load no framework."""
+    """A package that reads one format. Importing it, and `recognises`, load no framework.
+
+    It may also have `describe(opening, shapes) -> Iterable[Description]`. Without that, `inspect` shows the programs.
+    """
 
     def recognises(self, model: Any) -> bool:
         """Whether the contents of a file, or an object in memory, are in this format."""

@@ -49,10 +49,22 @@ class Caller:
             outcome = arguments.match_shapes(signature.feeds, feeds)
             if isinstance(outcome, int):
                 return index, outcome
-        if len(self.signatures) == 1:
-            raise InputError(outcome)
-        offered = "; ".join(self._shapes(signature.feeds) for signature in self.signatures.values())
-        raise InputError(f"the model was not compiled for {self._shapes(feeds)}. It takes: {offered}")
+        if len(self.signatures) > 1:
+            offered = "; ".join(self._shapes(signature.feeds) for signature in self.signatures.values())
+            outcome = f"the model was not compiled for {self._shapes(feeds)}. It takes: {offered}"
+        raise InputError(f"{outcome}{self._batch_advice(feeds)}")
+
+    def _batch_advice(self, feeds: Sequence[np.ndarray]) -> str:
+        """Say something if the feeds would fit but for a first size that they share."""
+        for signature in self.signatures.values():
+            wrong = [(p, x) for p, x in zip(signature.feeds, feeds, strict=True) if x.shape != p.shape]
+            fits = all(x.ndim == len(p.shape) and x.shape[1:] == p.shape[1:] and -1 not in p.shape for p, x in wrong)
+            if fits and len(counts := {len(x) for _, x in wrong}) == 1 and 0 not in counts:
+                return (
+                    f". If compiling warned that only fixed batch sizes are possible, add {counts.pop()} to "
+                    "--batch_sizes (batch_sizes= in Python)"
+                )
+        return ""
 
     def _shapes(self, tensors: Sequence[Any]) -> str:
         pairs = zip(self._feeds, tensors, strict=True)

@@ -11,11 +11,10 @@ from tfcompile_py.artifacts.c_names import unique_identifiers
 from tfcompile_py.artifacts.header import signature_symbols
 from tfcompile_py.artifacts.writing import dumper
 from tfcompile_py.errors import ConfigError, Error
-from tfcompile_py.frontends.protocol import Source
+from tfcompile_py.frontends.protocol import RowProof, Source
 from tfcompile_py.ir.program import Program
 from tfcompile_py.ir.signature import Port, Signature
 from tfcompile_py.options import Options, Shape
-from tfcompile_py.variants import batching
 
 # A batch saves time by sharing each weight among its rows, until its intermediate results fall out of the cache.
 _DEFAULT_BATCH_SIZES = (1, 8, 64)
@@ -27,6 +26,7 @@ class Variant:
     routine: Routine
     programs: tuple[Program, ...]  # One, or one for each of the routine's batch sizes.
     source: Source | None = None
+    landmarks: tuple[int, ...] = ()  # Numbers that the model compares its open batch with.
 
     @property
     def work(self) -> int | None:
@@ -125,44 +125,57 @@ class _Lowering:
         label = "_".join([self.symbol, *("x".join(map(str, shape)) for shape in sized.values())])
         return self.source.lower(sized, dump=dumper(self.options.dump_dir, label))
 
-    def _variant(self, signature: Signature, programs: Mapping[int, Program], any_batch: bool = False) -> Variant:
-        routine = Routine(self.key, self.symbol, signature, tuple(programs) if any_batch else ())
-        return Variant(routine, tuple(programs.values()), self.source)
+    def _fixed(self, program: Program) -> Variant:
+        return Variant(Routine(self.key, self.symbol, program.signature, ()), (program,), self.source)
+
+    def _prove_rows(self, shapes: Mapping[str, Shape]) -> RowProof:
+        if prove := getattr(self.source, "prove_rows", None):
+            return prove(shapes)
+        return RowProof("the rows of a batch cannot be proved independent for a model in this format")
 
     def variants(self, shapes: Mapping[str, Shape]) -> list[Variant]:
-        """One variant, or one for each batch size if the rows of a batch depend on each other."""
+        """One variant, or one for each batch size unless the rows of a batch are proved independent."""
         smallest = min(self.options.batch_sizes, default=1)
         first = self._lower(shapes, smallest)
-        programs = {smallest: first}
         if not _has_batch(shapes):
-            return [self._variant(first.signature, programs)]
-        sizes = self.options.batch_sizes or _default_batch_sizes(first)
-        programs |= {size: self._lower(shapes, size) for size in self.options.batch_sizes[1:]}
+            return [self._fixed(first)]
+        programs = {smallest: first} | {size: self._lower(shapes, size) for size in self.options.batch_sizes[1:]}
+        proof = self._prove_rows(shapes)
         try:
-            further = [size for size in batching.probe_sizes(sizes) if size not in programs]
-            compared = programs | {size: self._lower(shapes, size) for size in further}
+            further = () if self.options.batch_sizes else _default_batch_sizes(first)[1:]
+            programs |= {size: self._lower(shapes, size) for size in further}
+            obstacle = proof.obstacle or _misfit(programs, proof)
         except Error as error:
             obstacle = f"the model fails at other batch sizes ({error})"
-        else:
-            programs = {size: compared[size] for size in sizes}
-            obstacle = batching.find_dependence(compared) or ""
-            if not obstacle:
-                signature = _open_batch(compared[min(compared)].signature, compared[max(compared)].signature)
-                return [self._variant(signature, programs, any_batch=True)]
+        if not obstacle:
+            routine = Routine(self.key, self.symbol, _open_batch(first.signature, shapes, proof), tuple(programs))
+            return [Variant(routine, tuple(programs.values()), self.source, proof.landmarks)]
         warnings.warn(
             f"only batches of exactly {', '.join(map(str, programs))} are compiled, because {obstacle}. "
             "Choose the sizes with --batch_sizes (batch_sizes= in Python)",
             stacklevel=2,
         )
-        return [self._variant(program.signature, {size: program}) for size, program in programs.items()]
+        return list(map(self._fixed, programs.values()))
 
 
-def _open_batch(small: Signature, large: Signature) -> Signature:
-    def opened(ports: Sequence[Port], others: Sequence[Port]) -> tuple[Port, ...]:
-        pairs = zip(ports, others, strict=True)
-        return tuple(p if p.shape == q.shape else dataclasses.replace(p, shape=(-1, *p.shape[1:])) for p, q in pairs)
+def _misfit(programs: Mapping[int, Program], proof: RowProof) -> str | None:
+    """Rows are put together from several calls, so each must have the same fixed size."""
+    for size, program in programs.items():
+        fetches = zip(program.signature.fetches, programs[min(programs)].signature.fetches, proof.has_rows, strict=True)
+        for port, first, has_rows in fetches:
+            if has_rows and port.bounded:
+                return f"the size of a row of fetch {port.name!r} depends on data"
+            if port.shape != ((size, *first.shape[1:]) if has_rows else first.shape):
+                return f"fetch {port.name!r} has the shape {list(port.shape)} for a batch of {size}"
+    return None
 
-    return Signature(opened(small.feeds, large.feeds), opened(small.fetches, large.fetches), small.variables)
+
+def _open_batch(signature: Signature, shapes: Mapping[str, Shape], proof: RowProof) -> Signature:
+    def opened(port: Port, has_rows: bool) -> Port:
+        return dataclasses.replace(port, shape=(-1, *port.shape[1:])) if has_rows else port
+
+    feeds = tuple(opened(port, -1 in shapes.get(port.name, ())) for port in signature.feeds)
+    return Signature(feeds, tuple(map(opened, signature.fetches, proof.has_rows)), signature.variables)
 
 
 def _tell_apart(variants: Sequence[Variant]) -> list[Variant]:

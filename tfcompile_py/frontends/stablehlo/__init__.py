@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfcompile_py.errors import ConfigError
-from tfcompile_py.frontends.protocol import Arrays, Dump, Judge, Opening, Source
+from tfcompile_py.frontends.protocol import Arrays, Dump, Judge, Opening, RowProof, Source
+from tfcompile_py.frontends.stablehlo.modules import as_export, open_module
 from tfcompile_py.frontends.stablehlo.modules import is_module as recognises
-from tfcompile_py.frontends.stablehlo.modules import open_module
 from tfcompile_py.ir.program import Program
 
 __all__ = ["open_sources", "recognises"]
@@ -38,6 +38,13 @@ class _Module:
 
     def lower(self, shapes: Mapping[str, Sequence[int]] | None = None, dump: Dump | None = None) -> Program:
         return open_module(self.opening.model, shapes, self.opening.limits)
+
+    def prove_rows(self, shapes: Mapping[str, Sequence[int]]) -> RowProof:
+        from tfcompile_py.frontends.stablehlo.rows import prove_rows
+
+        if (exported := as_export(self.opening.model)) is None:
+            return RowProof("the module has fixed shapes")
+        return prove_rows(exported, shapes, self.opening.limits)
 
     def judge(self, program: Program) -> AbstractContextManager[Judge]:
         from tfcompile_py.frontends.stablehlo import jaxlib_runner

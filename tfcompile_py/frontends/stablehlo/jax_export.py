@@ -20,24 +20,27 @@ def read_export(
     source: export.Exported | bytes | bytearray, shapes: Mapping[str, Sequence[int]], limits: Limits
 ) -> Program:
     with jax.enable_x64():
-        exported = source if isinstance(source, export.Exported) else _deserialize(source)
+        exported = as_exported(source)
         if exported.nr_devices > 1:
             raise UnsupportedError(f"it was exported for {exported.nr_devices} devices; export it for one")
-        names = _feed_names(exported)
+        names = feed_names(exported)
         specs = [_fixed(aval, name, shapes) for aval, name in zip(exported.in_avals, names, strict=True)]
         program = read_module(_specialize(exported, specs), limits=limits)
     feeds = _renamed(program.signature.feeds, names)
     return dataclasses.replace(program, signature=Signature(feeds, program.signature.fetches))
 
 
-def _deserialize(data: bytes | bytearray) -> export.Exported:
+def as_exported(source: export.Exported | bytes | bytearray) -> export.Exported:
+    if isinstance(source, export.Exported):
+        return source
     try:
-        return export.deserialize(bytearray(data))
+        with jax.enable_x64():
+            return export.deserialize(bytearray(source))
     except Exception as error:  # A FlatBuffer is not validated, so damage can surface as anything.
         raise GraphError(f"cannot read it as a jax.export artifact ({error}); export the function again") from None
 
 
-def _feed_names(exported: export.Exported) -> list[str]:
+def feed_names(exported: export.Exported) -> list[str]:
     """The names of the function's parameters, which only the module's locations remember."""
     module = mlir.parse_module(exported.mlir_module_serialized)
     wrapped = [op for op in module.body.operations if op.sym_name.value == "_wrapped_jax_export_main"]

@@ -59,16 +59,22 @@ def open_module(
     return program
 
 
+def as_export(source: Any) -> Any:
+    """The artifact of `jax.export`, or its bytes; None for any other module."""
+    source = Path(source).read_bytes() if isinstance(source, str | os.PathLike) else source
+    is_export = _is_export(source) if isinstance(source, bytes | bytearray) else type(source).__name__ == "Exported"
+    return source if is_export else None
+
+
 def _read(source: Any, shapes: Mapping[str, Sequence[int]], limits: Limits) -> Program:
     from tfcompile_py.ir.mlir import to_bytecode
     from tfcompile_py.ir.reader import read_module
 
-    is_bytes = isinstance(source, bytes | bytearray)
-    if type(source).__name__ == "Exported" or (is_bytes and _is_export(source)):
+    if as_export(source) is not None:
         from tfcompile_py.frontends.stablehlo.jax_export import read_export
 
         return read_export(source, shapes, limits)
-    if not is_bytes:
+    if not isinstance(source, bytes | bytearray):
         return read_module(to_bytecode(source), limits=limits)
     if source.startswith(_BYTECODE_MAGIC):
         return read_module(bytes(source), limits=limits)

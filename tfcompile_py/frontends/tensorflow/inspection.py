@@ -2,13 +2,14 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import numpy as np
 
 from tfcompile_py.errors import ConfigError, Error
-from tfcompile_py.frontends.config import DTYPES, Config, Feed, Fetch, OpenShape, shape_from_proto
+from tfcompile_py.frontends.config import DTYPES, Config, Feed, Fetch, OpenShape, format_shape, shape_from_proto
+from tfcompile_py.frontends.protocol import Description, trial_shape
 from tfcompile_py.frontends.tensorflow import graphs, guessing
 from tfcompile_py.frontends.tensorflow.graphs import GraphDef, node_of
 from tfcompile_py.frontends.tensorflow.handles import VARIABLE_OPS, variable_name
@@ -16,40 +17,39 @@ from tfcompile_py.frontends.tensorflow.opening import open_parts, signature_key
 from tfcompile_py.frontends.tensorflow.source import LoadedModel
 from tfcompile_py.frontends.tensorflow.source_model import SourceModel
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
-from tfcompile_py.ir.program import Program
+from tfcompile_py.ir.program import Program, TensorType
 from tfcompile_py.limits import Limits
 
-_TRIAL_SIZE = 64  # For an open size other than the batch: large enough for most stacks of strided convolutions.
 
-
-@dataclass
-class Inspection:
-    selected_by: str
-    config: Config  # What is selected, or what to start from if that cannot be fed as it is.
-    variables: dict[str, tuple[np.dtype | None, OpenShape]]
-    op_counts: Counter[str]
-    parameters: int
-    assumed: dict[str, tuple[int, ...]] = field(default_factory=dict)  # Shapes made up for the trial.
-    state: set[str] = field(default_factory=set)  # The variables that are not frozen.
-    program: Program | None = None
-    obstacle: str = ""
-    notes: list[str] = field(default_factory=list)
-
-
-def inspect_source(
+def describe_signatures(
     source: LoadedModel,
     config: Config | None,
-    signature: str | None,
+    signatures: Sequence[str],
     shapes: Mapping[str, Sequence[int]],
     limits: Limits,
-) -> Inspection:
+) -> Iterator[Description]:
+    """The first also lists all of the model's signatures."""
+    listed = [[key, f"({', '.join(x.inputs)}) -> ({', '.join(x.outputs)})"] for key, x in source.signatures.items()]
+    for signature in signatures or [""]:
+        description = _describe(source, config, signature, shapes, limits)
+        yield replace(description, tables={"Signatures": listed, **description.tables})
+        listed = []
+
+
+def _describe(
+    source: LoadedModel,
+    config: Config | None,
+    signature: str,
+    shapes: Mapping[str, Sequence[int]],
+    limits: Limits,
+) -> Description:
     limits.check("nodes", len(source.graph.node), source.label)
     part: Config | str
     if config:
         selected_by, part = "the Config", config
     elif source.signatures or signature:
         has_default = signature or "serving_default" in source.signatures
-        part = signature_key(source, signature if has_default else next(iter(source.signatures)))
+        part = signature_key(source, (signature or None) if has_default else next(iter(source.signatures)))
         selected_by, config = f"signature '{part}'", _signature_config(source, part, limits)
     else:
         fetches = [Fetch(tensor) for tensor in guessing.likely_fetches(source.graph)]
@@ -65,19 +65,42 @@ def inspect_source(
     }
     op_counts = Counter(node.op for node in graphs.all_nodes(graph))
     parameters = _constant_count(graph) + sum(_count(shape) for _, shape in variables.values())
-    inspection = Inspection(selected_by, config, variables, op_counts, parameters)
+    notes, state, assumed, program, obstacle = [], set(), {}, None, ""
     if source.read_variable is None and set(variables) - {variable.node_name for variable in config.variables}:
-        inspection.notes.append("The variables have no values: compile with --checkpoint.")
+        notes.append("The variables have no values: compile with --checkpoint.")
         source = replace(source, read_variable=lambda name: _zeros(name, *variables[name], limits))
     try:
         model = open_parts(source, [part], limits)[0]
         given = {model.feed_name(key): shape for key, shape in shapes.items()}
-        inspection.state = {v.name for v in model.variables} | {v.node_name for v in config.variables}
-        inspection.assumed = _assumed_shapes(model, given)
-        inspection.program = model.lower(given | inspection.assumed)
+        state = {v.name for v in model.variables} | {v.node_name for v in config.variables}
+        assumed = _assumed_shapes(model, given)
+        program = model.lower(given | assumed)
     except Error as error:
-        inspection.obstacle = str(error)
-    return inspection
+        obstacle = str(error)
+    tables = _port_tables(config, selected_by, program)
+    tables["Variables"] = [
+        [name, f"{dtype or ''}{format_shape(shape)}", "state" if name in state else "frozen" if program else ""]
+        for name, (dtype, shape) in sorted(variables.items())
+    ]
+    return Description(tables, op_counts, parameters, program, assumed, obstacle, notes, _starter_text(config))
+
+
+def _port_tables(config: Config, selected_by: str, program: Program | None) -> dict[str, list[list[str]]]:
+    ports = program.signature.fetches if program else ()
+    types = {port.tensor: str(TensorType(port.shape, port.dtype, port.bounded)) for port in ports}
+    return {
+        f"Feeds, from {selected_by}": [
+            [x.tensor, f"{x.dtype or ''}{format_shape(x.shape)}", x.name] for x in config.feeds
+        ],
+        f"Fetches, from {selected_by}": [[x.tensor, types.get(x.tensor, ""), x.name] for x in config.fetches],
+    }
+
+
+def _starter_text(config: Config) -> str:
+    header = "# A starter Config. Remove the fetches that you do not need.\n"
+    if any(feed.shape is None or None in feed.shape for feed in config.feeds):
+        header += "# A first size of -1 means any batch. Fill in other -1s and any unknown_rank, or pass --shape.\n"
+    return header + config.to_text()
 
 
 def _signature_config(source: LoadedModel, key: str, limits: Limits) -> Config:
@@ -142,8 +165,5 @@ def _assumed_shapes(model: SourceModel, given: Mapping[str, Sequence[int]]) -> d
     for feed in model.feeds:
         shape = given.get(feed.name, feed.shape)
         if shape is None or None in shape or -1 in shape:
-            sizes = enumerate(shape or ())
-            assumed[feed.name] = tuple(
-                size if size is not None and size >= 0 else _TRIAL_SIZE if axis else 1 for axis, size in sizes
-            )
+            assumed[feed.name] = trial_shape(shape or ())
     return assumed

@@ -4,13 +4,12 @@ A rule gives the label that all the results share, or None if the op may combine
 """
 
 import dataclasses
-import itertools
 import math
 from collections.abc import Callable, Sequence
 
+from tfcompile_py.frontends.rows import Numbers, Rows, joined_numbers, meet, reshaped_runs
 from tfcompile_py.ir import Op
 from tfcompile_py.ir.schema import ELEMENTWISE
-from tfcompile_py.variants.batching.labels import Rows, divisors
 
 Operands = Sequence[Rows | None]
 # Given an op, an operand's position and an axis of it: the axis of the result that follows it element for element.
@@ -31,23 +30,14 @@ def carry(op: Op, operands: Operands, batch: int, grown: int) -> Rows | None:
 
 def accepts_row_numbers(op: Op, position: int) -> bool:
     """Row numbers may only be put together into indices, and used as such."""
-    shape, result = op.operands[position].shape, op.results[0]
     return {
-        "concatenate": op.attributes.get("dimension") == len(shape) - 1,
-        "reshape": result.shape[-1:] == shape[-1:],
-        "convert": result.dtype.name in ("int32", "int64"),
+        "broadcast_in_dim": True,
+        "concatenate": True,
+        "reshape": True,
+        "convert": op.results[0].dtype.name in ("int32", "int64"),
         "gather": position == 1,
         "scatter": position == len(op.results),
     }.get(op.name, False)
-
-
-def meet(labels: Sequence[Rows | None]) -> Rows | None:
-    """The label that holds for all of these."""
-    known = [label for label in labels if label]
-    if len(known) < len(labels) or len({(label.axis, label.numbered) for label in known}) != 1:
-        return None
-    runs = frozenset.intersection(*(label.runs for label in known))
-    return dataclasses.replace(known[0], runs=runs) if runs else None
 
 
 def _moved(rows: Rows, axis: int | None) -> Rows | None:
@@ -108,7 +98,6 @@ _WINDOW = _has_entries(window_dimensions=1, window_strides=1, base_dilations=1, 
 _AXES: dict[str, Follow] = {
     "batch_norm_inference": _batch_norm_inference,
     "bitcast_convert": _same,
-    "broadcast_in_dim": lambda op, position, axis: op.attributes["broadcast_dimensions"][axis],
     "chlo.top_k": _leading(1),
     "cholesky": _leading(2),
     "convolution": _convolution,
@@ -129,14 +118,18 @@ _AXES: dict[str, Follow] = {
 
 
 def _reshape(op: Op, rows: Rows | None, axis: int, batch: int) -> Rows | None:
-    """From one row to the next is a fixed number of elements, which must be a whole run along the new axis."""
     assert rows
-    old_step, new_step = math.prod(op.operands[0].shape[rows.axis + 1 :]), math.prod(op.result.shape[axis + 1 :])
-    if not op.result.type.size:
-        return Rows(axis, divisors(op.result.shape[axis] // batch))
-    whole = {run * old_step // new_step for run in rows.runs if run * old_step % new_step == 0}
-    runs = divisors(op.result.shape[axis] // batch) & whole
-    return Rows(axis, runs, rows.numbered) if runs else None
+    old, new = op.operands[0].shape, op.result.shape
+    runs = reshaped_runs(rows.runs, math.prod(old[rows.axis + 1 :]), math.prod(new[axis + 1 :]), new[axis] // batch)
+    numbers = rows.numbers and rows.numbers.reshaped(old, new)
+    return Rows(axis, runs, numbers) if runs and bool(numbers) == bool(rows.numbers) else None
+
+
+def _broadcast_in_dim(op: Op, operands: Operands) -> Rows | None:
+    (rows,) = operands
+    assert rows
+    moved = dataclasses.replace(rows, axis=op.attributes["broadcast_dimensions"][rows.axis])
+    return moved if rows.numbers in (None, Numbers()) else None
 
 
 def _slice(op: Op, rows: Rows | None, batch: int) -> Rows | None:
@@ -148,11 +141,11 @@ def _slice(op: Op, rows: Rows | None, batch: int) -> Rows | None:
 
 
 def _concatenate(op: Op, operands: Operands) -> Rows | None:
-    starts = itertools.accumulate((operand.shape[-1] for operand in op.operands), initial=0)
-    parts = [(rows, start) for rows, start in zip(operands, starts, strict=False) if rows]
-    joined = meet([Rows(rows.axis, rows.runs) for rows, _ in parts])
-    numbered = frozenset(start + place for rows, start in parts for place in rows.numbered)
-    return joined and dataclasses.replace(joined, numbered=numbered)
+    axis, joined = op.attributes["dimension"], meet([rows and Rows(rows.axis, rows.runs) for rows in operands])
+    if not joined or not any(rows and rows.numbers for rows in operands):
+        return joined
+    numbers = joined_numbers(zip(operands, (operand.shape[axis] for operand in op.operands), strict=True), axis)
+    return dataclasses.replace(joined, numbers=numbers) if numbers else None
 
 
 def _dynamic_update_slice(op: Op, operands: Operands) -> Rows | None:
@@ -166,11 +159,12 @@ def _picks_own_row(op: Op, table: Rows | None, indices: Rows, position: int, key
     vector_axis, shape = op.attributes["index_vector_dim"], op.operands[position].shape
     if indices.axis == vector_axis:
         return False
-    if not indices.numbered:
+    if not indices.numbers:
         return not table or (table.axis, indices.axis) in zip(table_batching, index_batching, strict=True)
     if not table or vector_axis != len(shape) - 1 or op.operands[0].shape[table.axis] != shape[indices.axis]:
         return False
-    return {index_map[place] for place in indices.numbered} == {table.axis} and 1 in table.runs & indices.runs
+    places = indices.numbers.along(vector_axis, shape[-1]) or ()
+    return {index_map[place] for place in places} == {table.axis} and 1 in table.runs & indices.runs
 
 
 def _gather(op: Op, operands: Operands) -> Rows | None:
@@ -210,6 +204,7 @@ def _scatter(op: Op, operands: Operands) -> Rows | None:
 
 
 _RULES: dict[str, Callable[[Op, Operands], Rows | None]] = {
+    "broadcast_in_dim": _broadcast_in_dim,
     "concatenate": _concatenate,
     "convert": lambda op, operands: operands[0],
     "dynamic_update_slice": _dynamic_update_slice,
