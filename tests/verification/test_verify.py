@@ -4,6 +4,8 @@ import numpy as np
 import pytest
 
 import tfcompile_py
+from tfcompile_py.frontends.tensorflow import rows
+from tfcompile_py.frontends.tensorflow.reference import Reference
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 from tfcompile_py.interpreter.rules import RULES, Rule
 from tfcompile_py.ir.view import Run
@@ -127,3 +129,29 @@ def test_given_inputs_settle_open_dimensions_or_are_refused():
     assert tfcompile_py.verify(traced(tf.tanh, tf.TensorSpec([5, None], name="x")), inputs={"x": X})
     with pytest.raises(tfcompile_py.InputError, match=r"'x' takes shape \[5,20\]"):
         tfcompile_py.verify(traced(tf.tanh), inputs=[X[:2]])
+
+
+def test_sizes_around_what_the_batch_is_compared_with_are_tried(monkeypatch):
+    """Such a model has no proof. If it were taken to have one, `verify` would tell."""
+    function = traced(
+        lambda x: x / tf.cast(tf.maximum(tf.shape(x)[0], 40), x.dtype), tf.TensorSpec([None, 2], name="x")
+    )
+    prove = rows.prove_rows
+    monkeypatch.setattr(rows, "prove_rows", lambda *x: dataclasses.replace(prove(*x), obstacle=None, has_rows=(True,)))
+    report = tfcompile_py.verify(function, batch_sizes=[1])
+    assert [(each.backend, each.ok) for each in report.comparisons] == [("numpy", True), ("native", False)]
+    assert "float32[41,2]" in str(report)
+
+
+def test_a_nan_from_tensorflow_is_no_mismatch(monkeypatch):
+    answer = Reference.answer
+
+    def with_nan(self, arguments):
+        return [np.where(X > 1, np.float32("nan"), result + shift) for result in answer(self, arguments)]
+
+    monkeypatch.setattr(Reference, "answer", with_nan)
+    shift = np.float32(0)
+    report = tfcompile_py.verify(traced(tf.tanh), inputs=[X])
+    assert report.ok and "TensorFlow itself gives NaN" in str(report)
+    shift = np.float32(1)
+    assert not tfcompile_py.verify(traced(tf.tanh), inputs=[X]).ok

@@ -14,6 +14,7 @@ from tfcompile_py.artifacts.artifact import Artifact, is_artifact
 from tfcompile_py.artifacts.wording import describe_shape, describe_target
 from tfcompile_py.cli.flags import PATH, code_flags, model_flags
 from tfcompile_py.errors import TargetError
+from tfcompile_py.host.tables import table
 from tfcompile_py.ir.program import Program
 from tfcompile_py.options import Options
 from tfcompile_py.runtime.model import Model
@@ -134,13 +135,11 @@ def _print_profile(engine: NativeEngine, model: Model, feeds: Sequence[np.ndarra
     totals = engine.read_profile().tolist()
     whole = max(1, sum(nanoseconds for nanoseconds, _ in totals))
     ran = [(step, *total) for step, total in zip(engine.artifact.steps, totals, strict=True) if total[1]]
-    width = max((len(step.name) for step, _, _ in ran), default=0)
-    click.echo(f"\n{'us/call':>12} {'share':>6} {'runs':>6} {'GFLOP/s':>8}  {'kernel':{width}}  nodes")
+    rows = []
     for step, nanoseconds, runs in sorted(ran, key=lambda row: -row[1]):
         rate = f"{step.flops * runs / nanoseconds:.1f}" if step.flops and nanoseconds else "-"
         hidden = len(step.locations) - _SHOWN_NODES
         nodes = ", ".join(step.locations[:_SHOWN_NODES]) + (f" and {hidden} more" if hidden > 0 else "")
-        click.echo(
-            f"{nanoseconds / calls / 1e3:12,.2f} {nanoseconds / whole:6.1%} {runs / calls:6.0f} {rate:>8}  "
-            f"{step.name:{width}}  {nodes}".rstrip()
-        )
+        figures = f"{nanoseconds / calls / 1e3:,.2f}", f"{nanoseconds / whole:.1%}", f"{runs / calls:.0f}", rate
+        rows.append([*figures, step.name, nodes])
+    click.echo("\n" + table(rows, ["us/call", "share", "runs", "GFLOP/s", "kernel", "nodes"], right=range(4)))

@@ -55,6 +55,11 @@ def distance(got: np.ndarray, want: np.ndarray) -> np.ndarray:
     return np.where((got == want) | (np.isnan(got) & np.isnan(want)), 0.0, gaps)
 
 
+def excused(got: np.ndarray, want: np.ndarray) -> np.ndarray:
+    """`got`, with NaN wherever the judge has no number to compare it with."""
+    return np.where(np.isnan(want), want, got) if (got.shape, got.dtype) == (want.shape, want.dtype) else got
+
+
 def typical_size(array: np.ndarray) -> float:
     finite = np.abs(_precise(array[np.isfinite(array)]))
     return float((finite / finite.size).sum())

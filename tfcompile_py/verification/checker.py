@@ -39,7 +39,7 @@ def verify(options: Options, inputs: Any = None, seed: int = 0, tolerance: float
             checker.check(trial)
     calls = f"{checker.calls} call{'s' * (checker.calls != 1)}"
     source = f"{calls} with {f'inputs of seed {seed}' if given is None else 'the given inputs'}"
-    return Report(checker.reference, source, tuple(checker.worst.values()), checker.diagnosis)
+    return Report(checker.reference, source, tuple(checker.worst.values()), checker.diagnosis, tuple(checker.with_nan))
 
 
 def _start(options: Options, variants: Sequence[Variant]) -> Model:
@@ -59,6 +59,7 @@ class _Checker:
         self.calls = 0
         self.worst: dict[tuple[str, str], Comparison] = {}
         self.diagnosis: Diagnosis | None = None
+        self.with_nan: dict[str, None] = {}
 
     def check(self, trial: Trial) -> None:
         self.calls += 1
@@ -76,8 +77,10 @@ class _Checker:
         for index, (name, value, want) in enumerate(
             zip(self._names(trial), program.body.results, trial.expected, strict=True)
         ):
+            if np.isnan(want).any():
+                self.with_nan[name] = None
             for backend, results in outcomes.items():
-                got = results[index]
+                got = measures.excused(results[index], want)
                 errors = measures.largest_errors(got, want)
                 comparison = Comparison(name, str(value.type), backend, *errors, tolerance_of(value))
                 same_type = got.dtype == want.dtype and (got.shape == want.shape or bool(value.type.bounded))

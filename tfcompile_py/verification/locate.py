@@ -40,7 +40,7 @@ def against_judge(
                 want for want in inner.get(nodes.get(op, ""), ()) if (want.shape, want.dtype) == (got.shape, got.dtype)
             ]
             if value in outputs and alike:
-                verdicts[value] = any(measures.agree(got, want, tolerance_of(value)) for want in alike)
+                verdicts[value] = any(measures.agree(measures.excused(got, x), x, tolerance_of(value)) for x in alike)
         return results
 
     interpreter.run(program, arguments, watch=watch)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass
 
+from tfcompile_py.host.tables import table
+
 
 @dataclass(frozen=True)
 class Comparison:
@@ -36,6 +38,7 @@ class Report:
     inputs: str
     comparisons: tuple[Comparison, ...]
     diagnosis: Diagnosis | None = None
+    with_nan: tuple[str, ...] = ()  # The results of which the reference gave some elements as NaN.
 
     @property
     def ok(self) -> bool:
@@ -45,11 +48,11 @@ class Report:
         return self.ok
 
     def __str__(self) -> str:
-        rows = [("result", "type", "back end", "abs error", "rel error", "tolerance", ""), *map(_row, self.comparisons)]
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        table = ["  ".join(map(str.ljust, row, widths)).rstrip() for row in rows]
+        headings = "result", "type", "back end", "abs error", "rel error", "tolerance", ""
+        rows = table(map(_row, self.comparisons), headings)
+        notes = [f"{self.reference} itself gives NaN in {x!r}; those elements are not compared." for x in self.with_nan]
         verdict = self.diagnosis.text if self.diagnosis else f"All results agree with {self.reference}."
-        return "\n".join([f"Compared with {self.reference} on {self.inputs}.", "", *table, "", verdict])
+        return "\n".join([f"Compared with {self.reference} on {self.inputs}.", "", rows, "", *notes, verdict])
 
 
 def _row(each: Comparison) -> tuple[str, ...]:

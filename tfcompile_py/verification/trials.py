@@ -12,10 +12,14 @@ from tfcompile_py.errors import GraphError
 from tfcompile_py.frontends.protocol import Arrays, Judge, Source
 from tfcompile_py.interpreter.sampling import sample_arguments
 from tfcompile_py.ir import Program
+from tfcompile_py.ir.dataflow import dependents
 from tfcompile_py.variants.lowering import Variant
 from tfcompile_py.verification import array_files
 
 _CALLS_WITH_STATE = 3
+_MOST_LANDMARK_BYTES = (
+    256 << 20
+)  # In any one tensor, for a batch that is tried only because the model mentions its size.
 
 
 @dataclass(frozen=True)
@@ -60,9 +64,14 @@ def make_trials(variants: Sequence[Variant], inputs: Mapping[str, Any] | None, s
 
 
 def _batches(variant: Variant) -> list[int]:
-    """The compiled sizes, and one that has to be put together from them."""
-    sizes = variant.routine.batch_sizes
-    return list(dict.fromkeys([*sizes, sizes[:2][-1] + 3])) if sizes else [1]
+    """The compiled sizes, one that has to be put together from them, and those around each landmark."""
+    if not (sizes := variant.routine.batch_sizes):
+        return [1]
+    body = variant.programs[0].body
+    row_bytes = max(value.type.nbytes for value in dependents(body, body.arguments)) / sizes[0]
+    around = [size for mark in variant.landmarks for size in (mark - 1, mark, mark + 1)]
+    fitting = [size for size in around if size > 0 and size * max(row_bytes, 1) <= _MOST_LANDMARK_BYTES]
+    return list(dict.fromkeys([*sizes, sizes[:2][-1] + 3, *fitting]))
 
 
 def _program_for(source: Source, variant: Variant, batch: int) -> Program:
@@ -78,13 +87,19 @@ def _trial(judge: Judge, key: str, program: Program, arguments: Arrays) -> Trial
 
 
 def _first_accepted(answer: Callable[[Arrays], Trial], candidates: Iterator[Arrays]) -> Trial:
-    """TensorFlow checks more than the program shows, such as the order of segment ids."""
-    refusals = []
+    """TensorFlow checks more than the program shows, such as the order of segment ids. A NaN from it judges nothing."""
+    refusals, with_nan = [], None
     for arguments in candidates:
         try:
-            return answer(arguments)
+            trial = answer(arguments)
         except GraphError as refusal:
             refusals.append(refusal)
+            continue
+        if not any(np.isnan(result).any() for result in trial.expected):
+            return trial
+        with_nan = with_nan or trial
+    if with_nan:
+        return with_nan
     raise GraphError(
         f"{refusals[0]}\nIf the inputs are the cause, give suitable ones with --inputs (inputs= in Python)."
     )
