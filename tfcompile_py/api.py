@@ -23,6 +23,10 @@ def compile(
     allow_code: bool = False,
     shapes: Mapping[str, Any] | None = None,
     batch_sizes: int | Iterable[int] | None = None,
+    weight_type: str | None = None,
+    activation_type: str | None = None,
+    calibration: Any = None,
+    keep_float: str | Iterable[str] | None = None,
     backend: str = "native",
     threads: int = 1,
     target: str | None = None,
@@ -47,6 +51,11 @@ def compile(
         allow_code: Run the Python code that a Keras file holds or names, as in a Lambda layer. Only for trusted files.
         shapes: A shape, or a list of shapes, for each feed that has unknown dimensions. -1 first means any batch.
         batch_sizes: The sizes from which any batch is put together.
+        weight_type: Store the weights as "bf16", "f16", "int8" or "int4".
+        activation_type: With "int8", multiply in integers. The weights are then "int8" unless stated.
+        calibration: Samples from which to fix the activations' ranges: a list with each sample's feeds, or the path
+            of an .npz file or a folder of them. Without it, ranges are taken at run time.
+        keep_float: Patterns such as "head/*" for the nodes that are not quantized.
         backend: "native", "numpy", "jax", or "auto" for native if it works and otherwise numpy.
         threads: The most threads that one call uses.
         target: A CPU such as "x86-64-v3", several with commas, or a triple. The default is this machine.
@@ -71,6 +80,10 @@ def compile(
         allow_code=allow_code,
         shapes=shapes,
         batch_sizes=batch_sizes,
+        weight_type=weight_type,
+        activation_type=activation_type,
+        calibration=calibration,
+        keep_float=keep_float,
         threads=threads,
         target=target,
         target_cpu=target_cpu,

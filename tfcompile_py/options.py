@@ -15,6 +15,8 @@ from tfcompile_py.limits import Limits
 
 Shape = tuple[int, ...]  # -1 marks an open first dimension.
 MAX_THREADS = 256
+WEIGHT_TYPES = ("bf16", "f16", "int8", "int4")
+ACTIVATION_TYPES = ("int8",)
 CACHE_VARIABLE = "TFCOMPILE_PY_CACHE"
 # The fields that `create` passes on unread.
 _KINDS: dict[str, tuple[Any, str]] = {
@@ -52,6 +54,11 @@ class Options:
     batch_sizes: tuple[int, ...] = ()
     limits: Limits = field(default_factory=Limits)
 
+    weight_type: str | None = None
+    activation_type: str | None = None
+    calibration: tuple[Any, ...] | None = None  # Samples, and Paths of files and folders that hold some.
+    keep_float: tuple[str, ...] = ()
+
     target_triple: str | None = None
     target_cpu: str | None = None
     target_features: str | None = None
@@ -81,6 +88,21 @@ class Options:
                 f"the entry point {self.entry_point!r} is not a C identifier; use ASCII letters, digits and '_', "
                 "with no digit first"
             )
+        self._check_quantizing()
+
+    def _check_quantizing(self) -> None:
+        for name, choices in (("weight_type", WEIGHT_TYPES), ("activation_type", ACTIVATION_TYPES)):
+            if getattr(self, name) not in (None, *choices):
+                raise ConfigError(f"{name} must be one of {', '.join(map(repr, choices))}, not {getattr(self, name)!r}")
+        if self.activation_type and self.weight_type in ("bf16", "f16"):
+            raise ConfigError(
+                f"int8 activations cannot be multiplied with {self.weight_type} weights; "
+                "use --weight_type int8, or leave out --activation_type"
+            )
+        if self.calibration is not None and not self.activation_type:
+            raise ConfigError("calibration finds activations' ranges; add --activation_type int8, or leave it out")
+        if self.keep_float and not (self.weight_type or self.activation_type):
+            raise ConfigError("nothing is quantized, so --keep_float has no effect; add --weight_type, or leave it out")
 
     @staticmethod
     def create(
@@ -92,6 +114,8 @@ class Options:
         checkpoint: str | os.PathLike[str] | None = None,
         shapes: Mapping[str, Any] | None = None,
         batch_sizes: int | Iterable[int] | None = None,
+        calibration: Any = None,
+        keep_float: str | Iterable[str] | None = None,
         threads: int = 1,
         target: str | None = None,
         name: str | None = None,
@@ -114,6 +138,8 @@ class Options:
             checkpoint=_as_path(checkpoint),
             shapes={key: _alternatives(key, value) for key, value in (shapes or {}).items()},
             batch_sizes=_batch_sizes(batch_sizes),
+            calibration=_samples(calibration),
+            keep_float=() if keep_float is None else _names(keep_float, "keep_float"),
             threads=_integer(threads, "threads"),
             name=name or _default_name(graph, config),
             dump_dir=_as_path(dump_dir),
@@ -131,7 +157,22 @@ class Options:
         return Opening(self.graph, *selection, self.limits, self.allow_code)
 
     def input_files(self) -> list[Path]:
-        return files.input_files(self.graph, self.config, self.checkpoint)
+        samples = [file for path in self.calibration or () if isinstance(path, Path) for file in sample_files(path)]
+        return [*files.input_files(self.graph, self.config, self.checkpoint), *samples]
+
+
+def sample_files(path: Path) -> list[Path]:
+    if not path.is_dir():
+        return [path]
+    return sorted(file for file in path.iterdir() if file.suffix.lower() in (".npy", ".npz") and file.name[0] != ".")
+
+
+def _samples(value: Any) -> tuple[Any, ...] | None:
+    if value is None or isinstance(value, str | os.PathLike):
+        return None if value is None else (Path(value),)
+    if isinstance(value, Mapping) or not isinstance(value, Iterable):
+        raise ConfigError(f"calibration must be a list of samples, each a list of feeds, not {type(value).__name__}")
+    return tuple(map(_as_path, value))
 
 
 def _as_path(value: Any) -> Any:

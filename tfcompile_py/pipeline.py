@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Sequence
+from contextlib import nullcontext
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -27,18 +28,25 @@ if TYPE_CHECKING:
 def lower(options: Options) -> list[Variant]:
     """Read the model, and turn what the options select into programs."""
     from tfcompile_py.frontends.formats import front_end_for
+    from tfcompile_py.runtime.samples import sort_samples
     from tfcompile_py.variants.lowering import lower_variants
-    from tfcompile_py.variants.quantized import Quantized
+    from tfcompile_py.variants.quantized import quantize_variants
 
     with stage("Reading the model"):
         sources = front_end_for(options.graph).open_sources(options.opening)
     with stage("Lowering to StableHLO"):
-        return lower_variants({key: Quantized(source) for key, source in sources.items()}, options)
+        variants = lower_variants(sources, options)
+    with stage("Quantizing") if options.weight_type or options.activation_type else nullcontext():
+        samples = None
+        if options.calibration is not None:
+            samples = sort_samples(options.calibration, [variant.routine.signature for variant in variants])
+        return quantize_variants(variants, options, samples)
 
 
 def build(options: Options, variants: Sequence[Variant] | None = None) -> Artifact:
     """Compile to native code. `variants` are those of `lower`, if the caller has them already."""
-    if variants is not None or options.profile:
+    samples_are_files = all(isinstance(sample, Path) for sample in options.calibration or ())
+    if variants is not None or options.profile or not samples_are_files:
         return _build(options, variants)
     return cache.cached_build(options, lambda: _build(options, None))
 

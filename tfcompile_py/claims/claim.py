@@ -7,6 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from tfcompile_py.claims.contractions import claim_contraction
+from tfcompile_py.claims.embeddings import claim_embedding
 from tfcompile_py.claims.exactness import direct_convolutions
 from tfcompile_py.claims.fusion import DTYPES, Fuser
 from tfcompile_py.ir import Block, Op, Value
@@ -44,6 +45,9 @@ def _claim_block(graph: Graph, block: Block, direct: set[Op], counter: Value | N
                 tasks[result] = Winograd(task, tile)
             elif counter and isinstance(task, Matmul) and task.rhs.is_constant and task.shape[1] <= _FEW_ROWS:
                 tasks[result] = replace(task, trip=View.dense(counter, ()))
+    for op in reversed(block.ops):
+        if fuser.is_free(op) and (embedding := claim_embedding(fuser, op, tasks.values())):
+            tasks[embedding[1]] = embedding[0]
     for op in reversed(block.ops):
         if fuser.is_free(op) and (rows := fuser.rows(op)):
             tasks[op.result] = rows

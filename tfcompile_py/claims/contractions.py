@@ -3,30 +3,31 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 
 from tfcompile_py.claims.fusion import Arrange, Fuser
-from tfcompile_py.claims.operands import as_bytes, in_groups, widened, without_zero
+from tfcompile_py.claims.operands import as_bytes, stored_weights, widened
 from tfcompile_py.ir import Op, Value
 from tfcompile_py.ir.slide import Slide
 from tfcompile_py.ir.view import NotAView, View, innermost
 from tfcompile_py.kernels.arithmetic import Coding
 from tfcompile_py.kernels.convolution import Convolution
+from tfcompile_py.kernels.embedding import Embedding
 from tfcompile_py.kernels.formula import Formula
 from tfcompile_py.kernels.matmul import Matmul
 from tfcompile_py.kernels.rowwise import identity
 from tfcompile_py.kernels.window import MOST_COLUMN_TAPS, Window
 from tfcompile_py.passes.arithmetic import LONGEST_SUM, reduced_span
-from tfcompile_py.passes.coded import decode, evaluated
+from tfcompile_py.passes.coded import evaluated
 from tfcompile_py.passes.graph import combiner, is_float, is_static, is_tuned
 from tfcompile_py.passes.shapes import edges
 from tfcompile_py.passes.windows import slides_of
 
 Contraction = Matmul | Convolution | Window
+_Finished = TypeVar("_Finished", Contraction, Embedding)
 _FEWEST_CHANNELS = 4  # With fewer, most lanes of a pool would be idle.
-_THIN_COLUMNS = 8  # So few are summed along the depth, which wants them widened beforehand.
 
 
 def claim_contraction(fuser: Fuser, op: Op) -> tuple[Contraction, Value] | None:
@@ -35,9 +36,11 @@ def claim_contraction(fuser: Fuser, op: Op) -> tuple[Contraction, Value] | None:
     task = describe(fuser, op) if describe and is_static(op) and len(op.results) == 1 else None
     if task is None:
         return None
-    epilogue, result = fuser.epilogue(
-        op, _shaped(task.shape, strided=not isinstance(task, Matmul), last_strides=(0, 1))
-    )
+    return with_epilogue(fuser, op, task, strided=not isinstance(task, Matmul))
+
+
+def with_epilogue(fuser: Fuser, op: Op, task: _Finished, strided: bool) -> tuple[_Finished, Value]:
+    epilogue, result = fuser.epilogue(op, _shaped(task.shape, strided, last_strides=(0, 1)))
     return replace(task, epilogue=epilogue), result
 
 
@@ -70,13 +73,7 @@ def _operands(fuser: Fuser, op: Op, arrange: Callable[[np.ndarray], np.ndarray])
         return _Operands(source, coded.stored, Coding(sums, int(zero), coded.zero)) if coded else None
     if graph.array(right) is not None or not graph.is_known(right):
         return _Operands(left, None, Coding(sums))
-    if (coded := decode(graph, right)) and arrange(coded.stored).shape[-1] > _THIN_COLUMNS:
-        coded = without_zero(coded)
-        scales = None if coded.scale is None else in_groups(arrange(coded.scale))
-        if coded.scale is None or scales is not None:
-            coding = Coding(sums, 0, coded.zero, None if scales is None else View.of_array(scales))
-            return _Operands(left, arrange(coded.stored), coding)
-    return _Operands(left, arrange(evaluated(graph, right)), Coding(sums))
+    return _Operands(left, *(stored_weights(graph, right, arrange) or (arrange(evaluated(graph, right)), Coding(sums))))
 
 
 def _matmul(fuser: Fuser, op: Op) -> Contraction | None:

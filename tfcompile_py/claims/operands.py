@@ -1,15 +1,19 @@
 """See through the conversions, zero points and scales between a narrow tensor and the op that uses it."""
 
 import math
+from collections.abc import Callable
 
 import ml_dtypes
 import numpy as np
 
 from tfcompile_py.ir import Value
-from tfcompile_py.passes.coded import Coded
+from tfcompile_py.ir.view import View
+from tfcompile_py.kernels.arithmetic import Coding
+from tfcompile_py.passes.coded import Coded, decode
 from tfcompile_py.passes.graph import Graph, distinct
 
 NARROW = ("int8", "uint8", "int16", "uint16", "float16", "bfloat16")
+_THIN_COLUMNS = 8  # So few are summed along the depth, which wants them widened beforehand.
 _LEAST_GROUP = 8
 _MOST_SCALE_RATIO = 2.0**24  # A product keeps its sums in units of one group's scale after another.
 
@@ -36,7 +40,21 @@ def as_bytes(weights: np.ndarray) -> Coded | None:
     return Coded(np.broadcast_to((stored.astype(np.int32) + zero).astype(np.int8), weights.shape), zero)
 
 
-def without_zero(coded: Coded) -> Coded:
+def stored_weights(
+    graph: Graph, value: Value, arrange: Callable[[np.ndarray], np.ndarray]
+) -> tuple[np.ndarray, Coding] | None:
+    """Known floats as they are stored, if a kernel can widen them. `arrange` puts their depth and columns last."""
+    coded = decode(graph, value)
+    if not coded or arrange(coded.stored).shape[-1] <= _THIN_COLUMNS:
+        return None
+    coded = _without_zero(coded)
+    scales = None if coded.scale is None else _in_groups(arrange(coded.scale))
+    if coded.scale is not None and scales is None:
+        return None
+    return arrange(coded.stored), Coding(value.dtype, 0, coded.zero, None if scales is None else View.of_array(scales))
+
+
+def _without_zero(coded: Coded) -> Coded:
     """The same weights with their zero point taken away beforehand, if int8 holds the differences."""
     if coded.stored.dtype.kind in "iu" and float(coded.zero).is_integer() and abs(coded.zero) < 1 << 16:
         plain = as_bytes(coded.stored.astype(np.int32) - int(coded.zero)) if coded.zero else as_bytes(coded.stored)
@@ -45,7 +63,7 @@ def without_zero(coded: Coded) -> Coded:
     return coded
 
 
-def in_groups(scales: np.ndarray) -> np.ndarray | None:
+def _in_groups(scales: np.ndarray) -> np.ndarray | None:
     """Of scales [..., depth, columns], one row for each group along the depth, in as few bits as hold them."""
     scale, (*outer, depth, columns) = distinct(scales), scales.shape
     others = (*range(scale.ndim - 2), -1)

@@ -17,9 +17,9 @@ from tfcompile_py.errors import TargetError
 from tfcompile_py.host.tables import table
 from tfcompile_py.ir.program import Program
 from tfcompile_py.options import Options
+from tfcompile_py.runtime import array_files
 from tfcompile_py.runtime.model import Model
 from tfcompile_py.runtime.native import NativeEngine, why_foreign
-from tfcompile_py.verification import array_files
 
 _PERCENTILES = {"min": 0, "p50": 50, "p90": 90, "p99": 99, "max": 100}
 _FEWEST_CALLS = 10

@@ -10,7 +10,7 @@ from typing import Any
 import click
 
 from tfcompile_py.limits import Limits
-from tfcompile_py.options import MAX_THREADS, Options
+from tfcompile_py.options import ACTIVATION_TYPES, MAX_THREADS, WEIGHT_TYPES, Options
 
 PATH = click.Path(path_type=Path, readable=False)
 _Command = Callable[..., Any]
@@ -26,6 +26,7 @@ _LIMITS = {
 _OPTIONAL_FIELDS = (
     *("target_triple", "target_cpu", "target_features", "threads", "winograd", "dump_dir", "cache_dir"),
     *("name", "entry_point", "selftest", "keep_program"),
+    *("weight_type", "activation_type", "calibration", "keep_float"),
 )
 
 
@@ -155,6 +156,17 @@ def code_flags(command: _Command) -> _Command:
             default=True,
             help="Allow Winograd convolution, which is faster but stores larger filters. Default: allowed.",
         ),
+        option("--weight_type", type=click.Choice(WEIGHT_TYPES), help="Store the weights in fewer bits."),
+        option("--activation_type", type=click.Choice(ACTIVATION_TYPES), help="Multiply in integers."),
+        option(
+            "--calibration",
+            metavar="PATH",
+            multiple=True,
+            callback=lambda _, __, paths: paths or None,
+            help="An .npz or .npy file of samples, or a folder of them, that fix the activations' ranges. "
+            "Default: ranges are taken at run time.",
+        ),
+        option("--keep_float", metavar="PATTERN", multiple=True, help="Nodes not to quantize, such as 'head/*'."),
         option("--dump_dir", metavar="DIR", type=PATH, help="Write each stage's result here."),
         option("--cache_dir", metavar="DIR", type=PATH, help="Where compiles are cached. Also $TFCOMPILE_PY_CACHE."),
         option("--no_cache", is_flag=True, help="Neither read nor write the cache."),

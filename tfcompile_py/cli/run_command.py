@@ -15,9 +15,9 @@ from tfcompile_py.artifacts.writing import write_files
 from tfcompile_py.cli.flags import PATH, code_flags, model_flags
 from tfcompile_py.errors import ConfigError, InputError
 from tfcompile_py.options import Options
+from tfcompile_py.runtime import array_files
 from tfcompile_py.runtime.arguments import listed
 from tfcompile_py.runtime.model import Model
-from tfcompile_py.verification import array_files
 
 _HELP = """
 \b

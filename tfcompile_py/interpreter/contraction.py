@@ -8,11 +8,20 @@ from tfcompile_py.interpreter.rules import Array, Call, Ints, evaluates
 from tfcompile_py.interpreter.shape import dilate_and_pad, windows
 
 
-def _accumulator(*dtypes: np.dtype) -> np.dtype:
-    """Given the dtypes of the operands and then of the result. Integers wrap; 16-bit floats add up in 32 bits."""
+def _accumulator(lhs: Array, rhs: Array, result: np.dtype) -> np.dtype:
+    """Integers wrap; 16-bit floats add up in 32 bits."""
+    dtypes = lhs.dtype, rhs.dtype, result
     if all(dtype.kind in "biu" for dtype in dtypes):
-        return dtypes[-1]
+        # numpy multiplies floats many times faster, and float64 is exact while no sum can pass 2^53.
+        sizes = (max(int(x.max(initial=0)), -int(x.min(initial=0))) for x in (lhs, rhs))
+        return np.dtype(np.float64) if result.kind != "b" and math.prod(sizes) * rhs.size < 1 << 53 else result
     return np.result_type(np.float32, *(dtype for dtype in dtypes if dtype.kind in "fc"))
+
+
+def _wrapping(sums: Array, operand: Array, call: Call) -> Array:
+    """Integer sums that were made in floats, ready to wrap into the result."""
+    are_integers = operand.dtype.kind in "biu" and call.dtypes[0].kind in "iu"
+    return sums.astype(np.int64) if are_integers and sums.dtype.kind == "f" else sums
 
 
 @evaluates("dot_general")
@@ -26,7 +35,7 @@ def dot_general(
     rhs_contracting_dimensions: Ints,
     call: Call,
 ) -> Array:
-    dtype = _accumulator(lhs.dtype, rhs.dtype, *call.dtypes)
+    dtype = _accumulator(lhs, rhs, *call.dtypes)
 
     def as_matrices(operand: Array, batching: Ints, contracting: Ints) -> tuple[Array, list[int]]:
         free = [axis for axis in range(operand.ndim) if axis not in (*batching, *contracting)]
@@ -37,7 +46,7 @@ def dot_general(
     rows, row_shape = as_matrices(lhs, lhs_batching_dimensions, lhs_contracting_dimensions)
     columns, column_shape = as_matrices(rhs, rhs_batching_dimensions, rhs_contracting_dimensions)
     batch_shape = [lhs.shape[axis] for axis in lhs_batching_dimensions]
-    return (rows @ columns.mT).reshape([*batch_shape, *row_shape, *column_shape])
+    return _wrapping(rows @ columns.mT, lhs, call).reshape([*batch_shape, *row_shape, *column_shape])
 
 
 @evaluates("convolution")
@@ -63,7 +72,7 @@ def convolution(
     batch_group_count: int,
     call: Call,
 ) -> Array:
-    dtype = _accumulator(lhs.dtype, rhs.dtype, *call.dtypes)
+    dtype = _accumulator(lhs, rhs, *call.dtypes)
     images = lhs.transpose(input_batch_dimension, *input_spatial_dimensions, input_feature_dimension)
     kernel = rhs.transpose(*kernel_spatial_dimensions, kernel_input_feature_dimension, kernel_output_feature_dimension)
     kernel = np.flip(kernel.astype(dtype, copy=False), tuple(np.flatnonzero(window_reversal)))
@@ -82,4 +91,4 @@ def convolution(
         weights = kernel[tap].reshape(depth, groups, features // groups)
         sums += pixels * weights if depth == 1 else (pixels.swapaxes(0, 1) @ weights.swapaxes(0, 1)).swapaxes(0, 1)
     order = np.argsort([output_batch_dimension, *output_spatial_dimensions, output_feature_dimension])
-    return sums.reshape(batch, *spatial, features).transpose(order)
+    return _wrapping(sums, lhs, call).reshape(batch, *spatial, features).transpose(order)

@@ -4,7 +4,7 @@ Two elementwise ops of ours mark where they begin and end, so that a front end c
 float32. `passes.quantizing` replaces both, with integer arithmetic wherever it can; no back end has to run them.
 
     dequantize(q, scale, zero_point) = float32(q - zero_point) * scale
-    quantize(x, scale, zero_point) = round_nearest_even(x / scale) + zero_point, clamped; NaN gives the least integer
+    quantize(x, scale, zero_point) = round_nearest_even(x / scale) + zero_point, clamped
 
 The zero point has the integers' dtype. Scales for channels or groups are broadcast to the tensor's shape.
 """

@@ -64,6 +64,10 @@ class Arithmetic:
     def right(self, packed: Expr, piece: int) -> Expr:
         return _minus(convert(packed, self.coding.sums), self.coding.weight_zero)
 
+    def weight(self, packed: Expr, step: int) -> Expr:
+        """One step's weight by itself."""
+        return self.right(packed, step)
+
     def multiply_add(self, left: Expr, right: Expr, total: Expr) -> Expr:
         return total.b.multiply_add(left, right, total)
 
@@ -117,6 +121,9 @@ class Bytes(Arithmetic):
 
     def right(self, packed: Expr, piece: int) -> Expr:
         return _alternate_bytes(packed, piece, np.dtype(np.int8)) if self.pieces == 2 else packed
+
+    def weight(self, packed: Expr, step: int) -> Expr:
+        return packed << 24 - 8 * step >> 24
 
     def multiply_add(self, left: Expr, right: Expr, total: Expr) -> Expr:
         add = narrow_integers.add_pairs if self.pieces == 2 else narrow_integers.add_quads

@@ -6,7 +6,7 @@ and batch size shares one copy. A fed operand is read in place or packed as it i
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -74,6 +74,18 @@ def _pack(matrices: np.ndarray, arithmetic: Arithmetic, run: int) -> np.ndarray:
     if rest := run % arithmetic.depth:
         runs = np.insert(runs, [run - rest] * (arithmetic.depth - rest), 0, axis=2)
     return arithmetic.pack(runs.reshape(batch, -1, arithmetic.depth, n))
+
+
+def scales_by_group(scales: View) -> View:
+    """One row for each group, and a last row of ones; or just one row, if no column's scale changes."""
+    if not any(run.stride for run in scales.axes[1]):
+        return replace(scales, axes=(scales.axes[0], (), scales.axes[2]))
+    batches = replace(
+        scales, axes=(scales.axes[0] if any(run.stride for run in scales.axes[0]) else (), *scales.axes[1:])
+    )
+    rows = batches.to_array()
+    rows = np.concatenate([rows, np.ones_like(rows[:, :1])], axis=1)
+    return View.of_array(np.broadcast_to(rows, (scales.shape[0], *rows.shape[1:])))
 
 
 class InPlace:

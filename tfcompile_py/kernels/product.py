@@ -15,7 +15,7 @@ from tfcompile_py.kernels import thin
 from tfcompile_py.kernels.arithmetic import Bytes, Coding, choose_arithmetic
 from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.formula import Formula, Output
-from tfcompile_py.kernels.panels import Columns, InPlace, Packed, Repacked
+from tfcompile_py.kernels.panels import Columns, InPlace, Packed, Repacked, scales_by_group
 from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame, Phase
 from tfcompile_py.kernels.sizes import LINE, LINE_BYTES, ceil_divide, even_step, round_up
@@ -61,18 +61,6 @@ def _in_layers(lhs: View, rhs: View) -> tuple[View, View, int]:
     return lhs, rhs, 1
 
 
-def _scales_by_group(scales: View) -> View:
-    """One row for each group, and a last row of ones; or just one row, if no column's scale changes."""
-    if not any(run.stride for run in scales.axes[1]):
-        return replace(scales, axes=(scales.axes[0], (), scales.axes[2]))
-    batches = replace(
-        scales, axes=(scales.axes[0] if any(run.stride for run in scales.axes[0]) else (), *scales.axes[1:])
-    )
-    rows = batches.to_array()
-    rows = np.concatenate([rows, np.ones_like(rows[:, :1])], axis=1)
-    return View.of_array(np.broadcast_to(rows, (scales.shape[0], *rows.shape[1:])))
-
-
 def _first_sums(rhs: View, arithmetic: Bytes, bias: np.ndarray | int) -> View:
     """[batch, 1, n]: the bias, less what the left operand's zero point will add."""
     repeated = not any(run.stride for run in rhs.axes[0])
@@ -101,7 +89,7 @@ class _Product:
 
         self.scales, self.is_grouped = None, False
         if coding.scales:
-            scales = _scales_by_group(coding.scales)
+            scales = scales_by_group(coding.scales)
             self.scales, self.is_grouped = Packed(draft, scales), scales.shape[1] > 1
             if self.is_grouped:  # Each group becomes a run.
                 group, (size, stride) = depth // coding.scales.shape[1], self.depths[-1]

@@ -52,6 +52,16 @@ def combiner(op: Op) -> str | None:
     return only.name if plain and only.name in ("add", "maximum", "minimum") else None
 
 
+def taken_rows(op: Op) -> bool:
+    """Whether the op is a gather of one whole row of a matrix for each index, as an embedding is."""
+    if op.name != "gather" or len(op.operands[0].shape) != 2:
+        return False
+    a, (table, indices) = op.attributes, op.operands
+    whole = a["slice_sizes"] == (1, table.shape[1]) and a["start_index_map"] == (0,) and not a["operand_batching_dims"]
+    last = a["offset_dims"][-1:] == (len(op.result.shape) - 1,) and 1 not in a["collapsed_slice_dims"]
+    return whole and last and indices.type.size * table.shape[1] == op.result.type.size
+
+
 def rearrange(view: View, op: Op) -> View:
     """Apply an op that only moves data to a view of its operand."""
     attributes, shape = op.attributes, op.result.shape

@@ -1,19 +1,86 @@
-"""A source whose programs come with their quantized parts in integer arithmetic."""
+"""Quantize each variant's programs as the options ask, and put what is quantized into integer arithmetic."""
 
-from collections.abc import Mapping, Sequence
+import difflib
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
-from tfcompile_py.frontends.protocol import Dump, Source
+import numpy as np
+
+from tfcompile_py.errors import ConfigError
+from tfcompile_py.frontends.protocol import Arrays, Dump
 from tfcompile_py.ir import Program
-from tfcompile_py.passes.quantizing import to_integers
+from tfcompile_py.options import Options
+from tfcompile_py.passes.quantizing import Recipe, is_quantized, quantize_program, to_integers
+from tfcompile_py.passes.quantizing.quantizer import matches
+from tfcompile_py.target import resolve_targets
+from tfcompile_py.variants.lowering import Variant
 
 
-class Quantized:
-    def __init__(self, source: Source) -> None:
-        self._source = source
+def quantize_variants(
+    variants: Sequence[Variant], options: Options, samples: Sequence[Sequence[Arrays]] | None
+) -> list[Variant]:
+    """`samples` are those that fit each variant."""
+    _check_patterns(variants, options.keep_float)
+    finished = []
+    for index, variant in enumerate(variants):
+        source = QuantizedSource(variant, options, samples[index] if samples else ())
+        finished.append(replace(variant, programs=tuple(map(source.finish, variant.programs)), source=source))
+    return finished
+
+
+def _check_patterns(variants: Sequence[Variant], patterns: Sequence[str]) -> None:
+    ops = [op for variant in variants for op in variant.programs[0].body.walk()] if patterns else []
+    nodes = {op.location for op in ops}
+    for pattern in patterns:
+        if not any(matches(node, pattern) for node in nodes):
+            layers = list(dict.fromkeys(op.location for op in ops if op.name in ("dot_general", "convolution")))
+            near = difflib.get_close_matches(pattern, layers, 5, cutoff=0)
+            raise ConfigError(
+                f"keep_float {pattern!r} matches no node. The nearest layers are: {', '.join(near) or 'none'}"
+            )
+
+
+@dataclass(frozen=True)
+class QuantizedSource:
+    """The source of a variant, whose programs at further shapes are quantized in the same way."""
+
+    plain: Variant
+    options: Options
+    samples: Sequence[Arrays]
 
     def __getattr__(self, name: str) -> Any:
-        return getattr(self._source, name)
+        return getattr(self.plain.source, name)
+
+    @property
+    def recipe(self) -> Recipe | None:
+        weight_type = self.options.weight_type or self.options.activation_type
+        return Recipe(weight_type, bool(self.options.activation_type), self.options.keep_float) if weight_type else None
 
     def lower(self, shapes: Mapping[str, Sequence[int]] | None = None, dump: Dump | None = None) -> Program:
-        return to_integers(self._source.lower(shapes, dump))
+        assert self.plain.source
+        return self.finish(self.plain.source.lower(shapes, dump))
+
+    def finish(self, program: Program) -> Program:
+        if recipe := self.recipe:
+            program = quantize_program(program, recipe, self.feeds_for(program))
+        if not is_quantized(program):
+            return program
+        target = resolve_targets(self.options.target_triple, self.options.target_cpu, self.options.target_features)[0]
+        return to_integers(program, np.uint8 if target.architecture == "x86_64" else np.int8, recipe is not None)
+
+    def feeds_for(self, program: Program) -> Iterator[Arrays]:
+        """The samples, cut up or repeated to fill the program's batch."""
+        is_open = [port.shape[:1] == (-1,) for port in self.plain.routine.signature.feeds]
+        if not any(is_open):
+            yield from self.samples
+            return
+        first = is_open.index(True)
+        batch = program.signature.feeds[first].shape[0]
+        for sample in self.samples:
+            for start in range(0, len(sample[first]), batch):
+                rows = range(start, start + batch)
+                yield [
+                    feed.take(rows, 0, mode="wrap") if is_rows else feed
+                    for feed, is_rows in zip(sample, is_open, strict=True)
+                ]

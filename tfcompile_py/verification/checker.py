@@ -14,10 +14,10 @@ from tfcompile_py.interpreter import measures
 from tfcompile_py.ir import Op, Program, Value
 from tfcompile_py.ir.dataflow import dependents
 from tfcompile_py.options import Options
-from tfcompile_py.runtime import backends
+from tfcompile_py.runtime import array_files, backends
 from tfcompile_py.runtime.model import Model
 from tfcompile_py.variants.lowering import Variant
-from tfcompile_py.verification import array_files, locate, rounding
+from tfcompile_py.verification import locate, rounding
 from tfcompile_py.verification.bisection import Bisection
 from tfcompile_py.verification.report import Comparison, Diagnosis, Report
 from tfcompile_py.verification.trials import Arrays, Trial, make_trials, named_inputs

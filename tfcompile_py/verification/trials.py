@@ -13,8 +13,8 @@ from tfcompile_py.frontends.protocol import Arrays, Judge, Source
 from tfcompile_py.interpreter.sampling import sample_arguments
 from tfcompile_py.ir import Program
 from tfcompile_py.ir.dataflow import dependents
+from tfcompile_py.runtime import array_files
 from tfcompile_py.variants.lowering import Variant
-from tfcompile_py.verification import array_files
 
 _CALLS_WITH_STATE = 3
 _MOST_LANDMARK_BYTES = (

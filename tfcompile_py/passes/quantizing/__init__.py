@@ -1,33 +1,44 @@
-"""Turn float arithmetic between `dequantize` and `quantize` ops into integer arithmetic."""
+"""Quantize float programs, and turn the arithmetic between `dequantize` and `quantize` ops into integer arithmetic.
 
+`quantizer` narrows the weights and marks the activations that `placement` chooses, with the ranges from `calibration`;
+without ranges, `run_time` writes the layer. `lowering` then treats those marks and a front end's alike.
+"""
+
+from collections.abc import Iterable
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import DTypeLike
 
-from tfcompile_py.ir import Block, Op, Program
-from tfcompile_py.ir.writer import Writer
+from tfcompile_py.ir import Block, Program
+from tfcompile_py.passes import simplify
+from tfcompile_py.passes.quantizing.calibration import Arrays, find_ranges
+from tfcompile_py.passes.quantizing.lowering import Lowering
+from tfcompile_py.passes.quantizing.quantizer import Quantizer, Recipe
+
+__all__ = ["Recipe", "is_quantized", "quantize_program", "to_integers"]
 
 
-def to_integers(program: Program) -> Program:
-    if not any(op.name in ("quantize", "dequantize") for op in program.body.walk()):
+def is_quantized(program: Program) -> bool:
+    return any(op.name in ("quantize", "dequantize") for op in program.body.walk())
+
+
+def with_body(program: Program, body: Block) -> Program:
+    """The module that it was read from no longer describes it."""
+    return Program(body, program.signature)
+
+
+def to_integers(program: Program, byte: DTypeLike = np.uint8, rounds_biases: bool = False) -> Program:
+    """`byte` is the signedness that the target's instructions take. It changes no result."""
+    if not is_quantized(program):
         return program
-    return replace(program, body=_expand(program.body))
+    body = simplify(program.body)
+    return with_body(program, Lowering(body, np.dtype(byte), rounds_biases).block(body))
 
 
-def _expand(block: Block) -> Block:
-    ops: list[Op] = []
-    for op in block.ops:
-        if op.name not in ("quantize", "dequantize"):
-            ops.append(replace(op, regions=[_expand(region) for region in op.regions]))
-            continue
-        w, (x, scale, zero) = Writer(ops, op.location), op.operands
-        zero = w.op("convert", zero, dtype=np.float32)
-        if op.name == "dequantize":
-            w.op("multiply", w.op("subtract", w.op("convert", x, dtype=np.float32), zero), scale)
-        else:
-            limits = np.iinfo(op.result.dtype)
-            low, high = (w.constant(limit, np.float32, x.shape) for limit in (limits.min, limits.max))
-            x = w.op("add", w.op("round_nearest_even", w.op("divide", x, scale)), zero)
-            w.op("convert", w.op("clamp", low, x, high), dtype=op.result.dtype)
-        ops[-1].results = op.results
-    return Block(block.arguments, ops, block.results)
+def quantize_program(program: Program, recipe: Recipe, samples: Iterable[Arrays] | None = None) -> Program:
+    """Without `samples`, ranges are taken at run time. The result is for `to_integers`."""
+    simple = replace(program, body=simplify(program.body))
+    quantizer = Quantizer(simple.body, recipe)
+    ranges = find_ranges(simple, quantizer.measured, samples or ()) if quantizer.measured else {}
+    return with_body(program, quantizer.rewrite(ranges))
