@@ -58,7 +58,7 @@ class Fuser:
         for op in reversed(block.ops):
             if has_effects(op) or any(self.users[result] for result in op.results):
                 if (inputs := self._elementwise_inputs(op)) is not None:
-                    self._inputs[op] = [self.narrow_source(value) for value in inputs]
+                    self._inputs[op] = [source for value in inputs for source in self.sources(value)]
                 for value in self._inputs.get(op) or self._reads(op):
                     self.users[value].add(op)
         # For a value with one element a row, the length of the rows that it sums up.
@@ -68,11 +68,13 @@ class Fuser:
             if length := next(filter(None, lengths), None):
                 self._summarises[op.result] = length
 
-    def narrow_source(self, value: Value) -> Value:
-        """The tensor that `value` only widens, shifts and scales, or else `value` itself."""
+    def sources(self, value: Value) -> list[Value]:
+        """The narrow tensor that `value` only widens, shifts and scales, with the scale; or else `value` itself."""
         scaled = self.graph.producer(value, "multiply")
-        plain = scaled.operands[0] if scaled and self.graph.number(scaled.operands[1]) is not None else value
-        return (widened(self.graph, plain) or (value,))[0]
+        is_scaled = scaled and self.graph.array(scaled.operands[1]) is not None
+        plain, *scale = scaled.operands if scaled and is_scaled else [value]
+        found = widened(self.graph, plain)
+        return [found[0], *scale] if found else [value]
 
     def _reads(self, op: Op) -> list[Value]:
         """Integer products and all windows read a narrow first operand in place."""
@@ -212,7 +214,7 @@ class Fuser:
             if op in self._inputs:
                 sources = self._inputs[op]
             elif length and self._row_length(op) == length and op.operands[0].type.size == size:
-                sources = [self.narrow_source(op.operands[0])]
+                sources = self.sources(op.operands[0])
             elif (spread := self._spread_length(op, size)) and length in (None, spread):
                 sources, length = op.operands, spread
             else:
@@ -289,7 +291,7 @@ class _FormulaWriter:
 
     def _member(self, value: Value) -> Op | None:
         op = self._fuser.graph.producers.get(value)
-        afresh = value.dtype == bool or self._fuser.narrow_source(value) is not value
+        afresh = value.dtype == bool or self._fuser.sources(value) != [value]
         return op if op in self._members or (afresh and value is not self._own) else None
 
     def _leaf(self, value: Value) -> Step:

@@ -62,9 +62,10 @@ def convert_once(e: Editor, op: Op) -> Value | None:
 
 @rewrites("transpose", "reshape", "slice")
 def move_before_widening(e: Editor, op: Op) -> Value | None:
-    """An integer product reads bytes in place only if no movement follows their conversion."""
+    """A kernel reads bytes in place only if no movement follows their conversion."""
     inner = e.producer(op.operands[0], "convert", "subtract", "add")
-    if not inner or op.result.dtype != np.int32 or e.is_known(op.operands[0]):
+    # The transposes of floats sink, in order to cancel.
+    if not inner or (op.name != "reshape" and op.result.dtype != np.int32) or e.is_known(op.operands[0]):
         return None
     convert = inner if inner.name == "convert" else e.producer(inner.operands[0], "convert")
     if not convert or convert.operands[0].dtype.name not in ("int8", "uint8"):

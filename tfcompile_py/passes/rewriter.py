@@ -5,7 +5,7 @@ returns what replaces the op's results. Rules never see bounded shapes, nor the 
 """
 
 from collections import ChainMap, Counter, defaultdict, deque
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 
 from tfcompile_py.ir import Block, Op, Value
@@ -28,8 +28,8 @@ def rewrites(*names: str) -> Callable[[Rule], Rule]:
     return register
 
 
-def simplify(body: Block) -> Block:
-    editor = Editor(_copy(body))
+def simplify(body: Block, without: Collection[Rule] = ()) -> Block:
+    editor = Editor(_copy(body), without)
     for _ in range(_MOST_ROUNDS):
         if not editor.sweep():
             break
@@ -61,10 +61,10 @@ def _region_identity(region: Block) -> Hashable:
 class Editor(Graph, Writer):
     """Keeps exact counts of uses while ops come and go, so that a rule can tell whether it has a producer to itself."""
 
-    def __init__(self, body: Block) -> None:
+    def __init__(self, body: Block, without: Collection[Rule] = ()) -> None:
         Graph.__init__(self)
         Writer.__init__(self, [])
-        self.body = body
+        self.body, self._without = body, without
         self.uses: Counter[Value] = Counter(body.results)
         self._live: set[Op] = set()
         self._substitutes: dict[Value, Value] = {}
@@ -168,7 +168,7 @@ class Editor(Graph, Writer):
         self.location = op.location
         for rule in (*_RULES[ANY], *_RULES[op.name]) if is_static(op) else _RULES[EMPTY]:
             self.ops = []
-            if (found := rule(self, op)) is not None:
+            if rule not in self._without and (found := rule(self, op)) is not None:
                 return [found] if isinstance(found, Value) else found
         self.ops = []
         if has_effects(op):

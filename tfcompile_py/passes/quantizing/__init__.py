@@ -12,15 +12,22 @@ from numpy.typing import DTypeLike
 
 from tfcompile_py.ir import Block, Program
 from tfcompile_py.passes import simplify
+from tfcompile_py.passes.arithmetic import split_long_sum
 from tfcompile_py.passes.quantizing.calibration import Arrays, find_ranges
 from tfcompile_py.passes.quantizing.lowering import Lowering
 from tfcompile_py.passes.quantizing.quantizer import Quantizer, Recipe
+from tfcompile_py.passes.weights import gate_weights
 
 __all__ = ["Recipe", "is_quantized", "quantize_program", "to_integers"]
 
 
 def is_quantized(program: Program) -> bool:
     return any(op.name in ("quantize", "dequantize") for op in program.body.walk())
+
+
+def simplified(program: Program) -> Block:
+    """Two rules serve float kernels only: one makes weights depend on the input, the other would round a sum twice."""
+    return simplify(program.body, without=(gate_weights, split_long_sum))
 
 
 def with_body(program: Program, body: Block) -> Program:
@@ -32,13 +39,13 @@ def to_integers(program: Program, byte: DTypeLike = np.uint8, rounds_biases: boo
     """`byte` is the signedness that the target's instructions take. It changes no result."""
     if not is_quantized(program):
         return program
-    body = simplify(program.body)
+    body = simplified(program)
     return with_body(program, Lowering(body, np.dtype(byte), rounds_biases).block(body))
 
 
 def quantize_program(program: Program, recipe: Recipe, samples: Iterable[Arrays] | None = None) -> Program:
     """Without `samples`, ranges are taken at run time. The result is for `to_integers`."""
-    simple = replace(program, body=simplify(program.body))
+    simple = replace(program, body=simplified(program))
     quantizer = Quantizer(simple.body, recipe)
     ranges = find_ranges(simple, quantizer.measured, samples or ()) if quantizer.measured else {}
     return with_body(program, quantizer.rewrite(ranges))

@@ -47,7 +47,7 @@ def narrowed(w: Writer, weights: np.ndarray, depth: tuple[int, ...], weight_type
 
 
 def _group_scales(rows: np.ndarray) -> np.ndarray:
-    """For each row, the bfloat16 scale with the least squared error. Its sign gives the extreme weight the step more."""
+    """For each row, the bfloat16 scale with the least squared error. Its sign puts the extreme weight at -8."""
     extreme = np.take_along_axis(rows, np.abs(rows).argmax(axis=1, keepdims=True), axis=1)
     usable = np.abs(extreme) > 1e-25
     rows, extreme = rows / np.where(usable, extreme, 1), np.where(usable, extreme, 0)
