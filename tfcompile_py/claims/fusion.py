@@ -69,12 +69,14 @@ class Fuser:
                 self._summarises[op.result] = length
 
     def sources(self, value: Value) -> list[Value]:
-        """The narrow tensor that `value` only widens, shifts and scales, with the scale; or else `value` itself."""
+        """The narrow or broadcast tensor that `value` only widens, shifts and scales, and the scale; or `value`."""
         scaled = self.graph.producer(value, "multiply")
         is_scaled = scaled and self.graph.array(scaled.operands[1]) is not None
         plain, *scale = scaled.operands if scaled and is_scaled else [value]
         found = widened(self.graph, plain)
-        return [found[0], *scale] if found else [value]
+        if found:
+            return [found[0], *scale]
+        return [plain, *scale] if self.graph.producer(plain, "broadcast_in_dim") else [value]
 
     def _reads(self, op: Op) -> list[Value]:
         """Integer products and all windows read a narrow first operand in place."""

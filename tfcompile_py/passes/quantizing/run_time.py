@@ -63,10 +63,10 @@ def _extreme(w: Steps, name: str, x: Value, kept: list[int]) -> Value:
 
 
 def _is_never_negative(graph: Graph, value: Value) -> bool:
-    op = graph.producer(value, *MOVING, "maximum", "minimum", "reduce_window", "concatenate")
+    op = graph.producer(value, *MOVING, "maximum", "minimum", "reduce_window", "concatenate", "pad")
     if not op or (op.regions and combiner(op) != "maximum"):
         return False
-    if op.name in ("maximum", "minimum"):
+    if op.name in ("maximum", "minimum", "pad"):
         if (limit := graph.number(op.operands[1])) is None or not limit >= 0:
             return False
         if op.name == "maximum":
