@@ -23,6 +23,7 @@ def compile(
     allow_code: bool = False,
     shapes: Mapping[str, Any] | None = None,
     batch_sizes: int | Iterable[int] | None = None,
+    stream: Mapping[str, int] | None = None,
     weight_type: str | None = None,
     activation_type: str | None = None,
     calibration: Any = None,
@@ -33,6 +34,7 @@ def compile(
     target_cpu: str | None = None,
     target_features: str | None = None,
     winograd: bool = True,
+    external_weights: bool = False,
     selftest: bool = False,
     keep_program: bool = False,
     name: str | None = None,
@@ -51,6 +53,7 @@ def compile(
         allow_code: Run the Python code that a Keras file holds or names, as in a Lambda layer. Only for trusted files.
         shapes: A shape, or a list of shapes, for each feed that has unknown dimensions. -1 first means any batch.
         batch_sizes: The sizes from which any batch is put together.
+        stream: For each feed that comes in chunks of its stated shape, the axis along which they follow each other.
         weight_type: Store the weights as "bf16", "f16", "int8" or "int4".
         activation_type: With "int8", multiply in integers. The weights are then "int8" unless stated.
         calibration: Samples from which to fix the activations' ranges: a list with each sample's feeds, or the path
@@ -62,6 +65,7 @@ def compile(
         target_cpu: The CPU, when `target` is a triple.
         target_features: Features to add or take away, such as "+avx2,-fma".
         winograd: Allow Winograd convolution, which is faster but stores larger filters.
+        external_weights: Keep the weights in a file of their own, outside the object.
         selftest: Add a C function that repeats a recorded check.
         keep_program: Let `save` store the program too, so that the numpy back end can load it anywhere.
         name: The stem of the saved files and of the C names.
@@ -80,6 +84,7 @@ def compile(
         allow_code=allow_code,
         shapes=shapes,
         batch_sizes=batch_sizes,
+        stream=stream,
         weight_type=weight_type,
         activation_type=activation_type,
         calibration=calibration,
@@ -89,6 +94,7 @@ def compile(
         target_cpu=target_cpu,
         target_features=target_features,
         winograd=winograd,
+        external_weights=external_weights,
         selftest=selftest,
         keep_program=keep_program,
         name=name,

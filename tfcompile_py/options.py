@@ -52,6 +52,7 @@ class Options:
     variables_to_feed: tuple[str, ...] | str = ()
     shapes: Mapping[str, tuple[Shape, ...]] = field(default_factory=dict)  # Each feed's alternatives.
     batch_sizes: tuple[int, ...] = ()
+    stream: Mapping[str, int] = field(default_factory=dict)  # The axis along which each streamed feed comes in chunks.
     limits: Limits = field(default_factory=Limits)
 
     weight_type: str | None = None
@@ -64,6 +65,7 @@ class Options:
     target_features: str | None = None
     threads: int = 1
     winograd: bool = True
+    external_weights: bool = False
     selftest: bool = False
     keep_program: bool = False
     profile: bool = False
@@ -114,6 +116,7 @@ class Options:
         checkpoint: str | os.PathLike[str] | None = None,
         shapes: Mapping[str, Any] | None = None,
         batch_sizes: int | Iterable[int] | None = None,
+        stream: Mapping[str, int] | None = None,
         calibration: Any = None,
         keep_float: str | Iterable[str] | None = None,
         threads: int = 1,
@@ -130,6 +133,8 @@ class Options:
             graph = files.find_graph(config)
         if shapes is not None and not isinstance(shapes, Mapping):
             raise ConfigError(f"shapes must map feed names to shapes, such as {{'x': [1, 20]}}, not {shapes!r}")
+        if stream is not None and not isinstance(stream, Mapping):
+            raise ConfigError(f"stream must map feed names to axes, such as {{'audio': 1}}, not {stream!r}")
         return Options(
             graph,
             config,
@@ -138,6 +143,7 @@ class Options:
             checkpoint=_as_path(checkpoint),
             shapes={key: _alternatives(key, value) for key, value in (shapes or {}).items()},
             batch_sizes=_batch_sizes(batch_sizes),
+            stream={name: _integer(axis, f"the streamed axis of {name!r}") for name, axis in (stream or {}).items()},
             calibration=_samples(calibration),
             keep_float=() if keep_float is None else _names(keep_float, "keep_float"),
             threads=_integer(threads, "threads"),

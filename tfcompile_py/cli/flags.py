@@ -26,7 +26,7 @@ _LIMITS = {
 _OPTIONAL_FIELDS = (
     *("target_triple", "target_cpu", "target_features", "threads", "winograd", "dump_dir", "cache_dir"),
     *("name", "entry_point", "selftest", "keep_program"),
-    *("weight_type", "activation_type", "calibration", "keep_float"),
+    *("weight_type", "activation_type", "calibration", "keep_float", "stream", "external_weights"),
 )
 
 
@@ -47,6 +47,13 @@ def _shapes(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dic
             raise click.BadParameter(f"{value!r} is not a feed's name and its sizes, such as x=1,20")
         shapes.setdefault(name, []).append(_sizes(sizes))
     return shapes
+
+
+def _streams(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, int]:
+    found = [re.fullmatch(r"(.+)=\s*(-?\d+)\s*", value) for value in values]
+    if None in found:
+        raise click.BadParameter(f"{values[found.index(None)]!r} is not a feed's name and an axis, such as audio=1")
+    return {match[1]: int(match[2]) for match in found if match}
 
 
 def _amount(text: str) -> int:
@@ -155,6 +162,13 @@ def code_flags(command: _Command) -> _Command:
             "--winograd/--no_winograd",
             default=True,
             help="Allow Winograd convolution, which is faster but stores larger filters. Default: allowed.",
+        ),
+        option(
+            "--stream",
+            metavar="FEED=AXIS",
+            multiple=True,
+            callback=_streams,
+            help="Take this feed in chunks of its stated shape along the axis, and keep the history between calls.",
         ),
         option("--weight_type", type=click.Choice(WEIGHT_TYPES), help="Store the weights in fewer bits."),
         option("--activation_type", type=click.Choice(ACTIVATION_TYPES), help="Multiply in integers."),
