@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from tfcompile_py.runtime.engine import Engine
     from tfcompile_py.runtime.model import Model
     from tfcompile_py.schedule import Schedule
+    from tfcompile_py.target import Target
     from tfcompile_py.variants.lowering import Variant
 
 
@@ -58,7 +59,7 @@ def _build(options: Options, variants: Sequence[Variant] | None) -> Artifact:
     # Letting go of the source frees a copy of the weights before code generation needs the memory.
     variants = variants or [dataclasses.replace(variant, source=None) for variant in lower(options)]
     with stage("Optimising"):
-        optimized = [_optimize(variant, options) for variant in variants]
+        optimized = [_optimize(variant, options, targets[-1]) for variant in variants]
     with stage("Scheduling"):
         from tfcompile_py import codegen
 
@@ -131,8 +132,9 @@ def _source_name(options: Options) -> str:
     return options.graph.absolute().name if isinstance(options.graph, Path) else type(options.graph).__name__
 
 
-def _optimize(variant: Variant, options: Options) -> list[Program]:
+def _optimize(variant: Variant, options: Options, target: Target) -> list[Program]:
     from tfcompile_py import claims
+    from tfcompile_py.claims.listing import list_claims
     from tfcompile_py.ir.printer import print_module
 
     optimized = []
@@ -140,9 +142,10 @@ def _optimize(variant: Variant, options: Options) -> list[Program]:
         dump = dumper(options.dump_dir, variant.routine.symbol + (f"_batch{size}" if size else ""))
         if dump:
             dump("program.mlir", print_module(program))
-        optimized.append(claims.optimize(program, winograd=options.winograd))
+        optimized.append(claims.optimize(program, winograd=options.winograd and target.system != "none"))
         if dump:
             dump("optimized.mlir", print_module(optimized[-1]))
+            dump("claims.txt", list_claims(optimized[-1].body, target, options.threads))
     return optimized
 
 

@@ -36,6 +36,7 @@ class Draft:
     def __init__(self, target: Target, threads: int, operands: Sequence[Value]) -> None:
         self.target = target
         self.threads = threads  # It may change the order of parts, but never their arithmetic.
+        self.notes: list[str] = []
         self._operands = list(operands)
         self._constants: list[np.ndarray] = []
         self._reserved = {"scratch": 0, "private": 0}
@@ -59,4 +60,6 @@ class Draft:
         return view
 
     def finish(self, name: str, phases: Sequence[Phase], flops: int) -> Plan:
-        return Plan(name, phases, self._constants, self._reserved["scratch"], self._reserved["private"], flops)
+        return Plan(
+            name, phases, self._constants, self._reserved["scratch"], self._reserved["private"], flops, self.notes
+        )

@@ -41,3 +41,4 @@ class Plan:
     scratch_bytes: int = 0
     private_bytes: int = 0
     flops: int = 0
+    notes: Sequence[str] = ()  # What its generators chose, for people.

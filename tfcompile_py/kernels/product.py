@@ -121,6 +121,10 @@ class _Product:
         self.block = self._tiles_in_block(draft, batch)
         self.blocks = ceil_divide(self.tiles, self.block)
         self.parts = batch * self.blocks * self.panels * self.block
+        draft.notes.append(
+            f"product in {coding.sums} of {lhs.dtype} and {rhs.dtype}, {type(self.rhs).__name__.lower()}: "
+            f"tiles of {self.rows}x{self.width}, {self.block} to a block, {layers} layer(s)"
+        )
         finishing = self.m * self.n / self.lanes * epilogue.instructions / 2
         self.cycles = batch * (layers * tile.cycles + finishing)
         large_weights = isinstance(self.rhs, Packed) and self.rhs.nbytes > target.l1_bytes

@@ -33,6 +33,7 @@ def multiply(draft: Draft, lhs: View, rhs: View, output: Output) -> Phase:
     rhs = draft.bind(transposed)
     tile_rows = even_step(m, min(8, (draft.target.vector_registers - 2) // n - 1))
     tiles = ceil_divide(m, tile_rows)
+    draft.notes.append(f"thin product in {lhs.dtype}: tiles of {tile_rows}x{n}")
 
     def emit(b: Builder, frame: Frame) -> None:
         with b.loop(frame.end, start=frame.begin) as part:

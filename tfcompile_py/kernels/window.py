@@ -98,6 +98,9 @@ class _WindowKernel:
         self.vectors = even_step(ceil_divide(self.channels, self.lanes), min(room, 8) // self.pixels)
         self.tiles = ceil_divide(self.across.outputs, self.pixels)
         self.groups = ceil_divide(self.channels, self.vectors * self.lanes)
+        draft.notes.append(
+            f"window in {coding.sums} of {image.dtype}: tiles of {self.pixels}x{self.vectors * self.lanes}"
+        )
         self.blank = None  # Stands for the rows outside the image.
         if self.first_sums and (self.down.before > 0 or self.down.reach - self.down.before > self.height):
             span = self.across._replace(outputs=self.pixels).reach * image.stride(1) + self.channels

@@ -49,7 +49,7 @@ def decode(graph: Graph, value: Value) -> Coded | None:
     if value.dtype.name not in ("float32", "float64") or (other := graph.array(operands[1])) is None:
         return None
     if op.name in ("multiply", "divide"):
-        scale = 1 if inner.scale is None else distinct(inner.scale)
+        scale = np.ones((), value.dtype) if inner.scale is None else distinct(inner.scale)
         with np.errstate(all="ignore"):
             scale = scale * distinct(other) if op.name == "multiply" else scale / distinct(other)
         return replace(inner, scale=np.broadcast_to(scale, value.shape)) if np.isfinite(scale).all() else None

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfcompile_py.ir import Op, Value
+from tfcompile_py.ir.writer import Writer
 from tfcompile_py.passes.graph import RESHAPING
 from tfcompile_py.passes.rewriter import EMPTY, Editor, rewrites
 
@@ -94,7 +95,7 @@ def edges(pad: Op) -> list[tuple[int, int]] | None:
     return None if any(pad.attributes["interior_padding"]) or any(min(pair) < 0 for pair in pairs) else pairs
 
 
-def surround(e: Editor, operand: Value, fill: Value, pairs: Sequence[Sequence[int]]) -> Value:
+def surround(e: Writer, operand: Value, fill: Value, pairs: Sequence[Sequence[int]]) -> Value:
     low, high = (tuple(int(pair[side]) for pair in pairs) for side in (0, 1))
     shape = [sum(sizes) for sizes in zip(low, operand.shape, high, strict=True)]
     interior = (0,) * len(shape)

@@ -70,13 +70,13 @@ def _limit(c: Context, op: Op, x: Scaled) -> Scaled | None:
 
 @_rule("negate")
 def _negate(c: Context, op: Op, x: Scaled) -> Scaled:
-    return replace(x, scale=-x.scale, low=-x.high, high=-x.low)
+    return x.negated
 
 
 @_rule("add", "subtract")
 def _add(c: Context, op: Op, x: Scaled) -> Scaled | None:
     if y := c.forms.get(op.operands[1]):
-        return c.w.plus(x, y if op.name == "add" else _negate(c, op, y))
+        return c.w.plus(x, y if op.name == "add" else y.negated)
     if (addend := c.known(op.operands[1])) is None:
         return None
     return c.w.plus_constant(x, addend if op.name == "add" else -addend, c.rounds_biases)

@@ -35,6 +35,10 @@ class Scaled:
         return (self.low, self.high) != (-math.inf, math.inf)
 
     @property
+    def negated(self) -> "Scaled":
+        return replace(self, scale=-self.scale, low=-self.high, high=-self.low)
+
+    @property
     def is_plain(self) -> bool:
         """Whether it is stored integers with one positive scale."""
         is_stored = self.value.dtype.kind in "iu" and self.value.dtype.itemsize <= 2

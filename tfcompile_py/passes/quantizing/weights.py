@@ -42,8 +42,8 @@ def narrowed(w: Writer, weights: np.ndarray, depth: tuple[int, ...], weight_type
     # The kernels keep their sums in units of each group's scale in turn, so none may be vanishingly small.
     least = np.abs(scale).max(axis=tuple(each + (each > axis) for each in depth), keepdims=True) * 2.0**-16
     scale = np.where(np.abs(scale) > least, scale, np.where(least > 0, least, 1)).astype(np.float32)
-    stored = w.constant(np.rint(grouped / scale).clip(-8, 7), np.int8)
-    return w.op("reshape", dequantize(w, stored, scale), shape=weights.shape)
+    nibbles = w.constant(np.rint(grouped / scale).clip(-8, 7), np.int8)
+    return w.op("reshape", dequantize(w, nibbles, scale), shape=weights.shape)
 
 
 def _group_scales(rows: np.ndarray) -> np.ndarray:
