@@ -32,10 +32,13 @@ def lower(options: Options) -> list[Variant]:
     from tfcompile_py.runtime.samples import sort_samples
     from tfcompile_py.variants.lowering import lower_variants
     from tfcompile_py.variants.quantized import quantize_variants
+    from tfcompile_py.variants.streams import streamed
 
     with stage("Reading the model"):
         sources = front_end_for(options.graph).open_sources(options.opening)
     with stage("Lowering to StableHLO"):
+        if options.stream:
+            sources = {key: streamed(source, options) for key, source in sources.items()}
         variants = lower_variants(sources, options)
     with stage("Quantizing") if options.weight_type or options.activation_type else nullcontext():
         samples = None
