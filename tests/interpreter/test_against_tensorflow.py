@@ -44,16 +44,21 @@ def compiled(function, backend):
         ("reshapes", "jax"),
     ],
 )
-def test_bounded_shapes(name, backend):
-    model = compiled(BOUNDED[name], backend)
+def test_bounded_shapes_in_a_module(name, backend):
+    traced = tf.function(BOUNDED[name], jit_compile=True, autograph=False)
+    module = traced.experimental_get_compiler_ir(tf.TensorSpec(X.shape))(stage="stablehlo_serialized")
+    model = tfcompile_py.compile(module, backend=backend)
     for x in X, abs(X), -abs(X):
         for got, want in zip(model(x), tf.nest.flatten(BOUNDED[name](tf.constant(x))), strict=True):
             np.testing.assert_allclose(got, want.numpy(), 1e-6, strict=True)
 
 
-def test_two_bounded_axes_are_refused():
-    with pytest.raises(tfcompile_py.UnsupportedError, match="several axes whose sizes depend on data"):
-        compiled(lambda x: tf.matmul(kept(x), kept(-x), transpose_b=True), "numpy")
+@pytest.mark.parametrize("backend", ["numpy", "jax", "native"])
+def test_a_fetch_with_two_bounded_axes(backend):
+    def products(x):
+        return tf.matmul(kept(x), kept(-x), transpose_b=True)
+
+    np.testing.assert_array_equal(compiled(products, backend)(X)[0], products(X).numpy(), strict=True)
 
 
 def test_random_numbers_have_their_distribution_and_follow_the_state():

@@ -10,23 +10,31 @@ from tfcompile_py.ir.writer import Writer
 
 def split_bounded(writer: Writer, fetch: Value) -> tuple[Value, Value]:
     """The elements, packed densely at the start of a tensor as large as the bounds, and the true shape."""
-    sizes = [_true_size(writer, fetch, axis) for axis in range(len(fetch.shape))]
-    padded = fetch
-    for axis in fetch.type.bounded:
-        operands = [padded, writer.constant(fetch.shape[axis], np.int32)]
-        static = replace(padded.type, bounded=padded.type.bounded[1:])
-        (padded,) = writer.append("set_dimension_size", operands, [static], dimension=axis)
+    padded, sizes = _unbounded(writer, fetch)
     entries = [writer.op("reshape", size, shape=[1]) for size in sizes]
     shape = writer.op("concatenate", *entries, shape=[len(sizes)], dimension=0)
     has_gaps = fetch.type.size and any(axis > 0 for axis in fetch.type.bounded)
     return _pack(writer, padded, sizes) if has_gaps else padded, shape
 
 
-def _true_size(writer: Writer, fetch: Value, axis: int) -> Value:
-    size = writer.op("get_dimension_size", fetch, shape=(), dtype=np.int32, dimension=axis)
-    # A size can come from the input, and the caller will read that many elements.
-    limited = writer.op("clamp", writer.constant(0, np.int32), size, writer.constant(fetch.shape[axis], np.int32))
-    return writer.op("convert", limited, dtype=np.int64)
+def _unbounded(writer: Writer, fetch: Value) -> tuple[Value, list[Value]]:
+    """The padded elements and each true size. Sizes that were set last are taken back, so XLA never sees them."""
+    makers = {op.result: op for op in writer.ops if op.name == "set_dimension_size"}
+    padded, given = fetch, {}
+    while padded in makers:
+        given.setdefault(makers[padded].attributes["dimension"], makers[padded].operands[1])
+        padded = makers[padded].operands[0]
+    sizes = []
+    for axis, bound in enumerate(fetch.shape):
+        size = given.get(axis) or writer.op("get_dimension_size", padded, shape=(), dtype=np.int32, dimension=axis)
+        # A size can come from the input, and the caller will read that many elements.
+        limited = writer.op("clamp", writer.constant(0, np.int32), size, writer.constant(bound, np.int32))
+        sizes.append(writer.op("convert", limited, dtype=np.int64))
+    for axis in padded.type.bounded:
+        operands = [padded, writer.constant(fetch.shape[axis], np.int32)]
+        static = replace(padded.type, bounded=padded.type.bounded[1:])
+        (padded,) = writer.append("set_dimension_size", operands, [static], dimension=axis)
+    return padded, sizes
 
 
 def _pack(writer: Writer, padded: Value, sizes: list[Value]) -> Value:

@@ -1,5 +1,6 @@
 """Have TensorFlow's tf2xla bridge turn an acyclic graph with static shapes into StableHLO."""
 
+import itertools
 import re
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
@@ -23,16 +24,20 @@ from tfcompile_py.frontends.tensorflow.graphs import (
 from tfcompile_py.frontends.tensorflow.handles import variable_name
 from tfcompile_py.frontends.tensorflow.restoration import restore_erfc
 from tfcompile_py.frontends.tensorflow.selection import Selection
+from tfcompile_py.frontends.tensorflow.specialize import size_node
+from tfcompile_py.frontends.tensorflow.specialize.run_time import TABLE
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 from tfcompile_py.ir.program import Block, Op, Program
 from tfcompile_py.ir.reader import read_module
 from tfcompile_py.ir.signature import Port, Variable
+from tfcompile_py.ir.writer import Writer
 
 # isort: split
 from tensorflow.python.eager import context
 
 _DEVICE = "/job:localhost/replica:0/task:0/device:CPU:0"
 _RESOURCE = tf.resource.as_datatype_enum
+_MOST_AXES = 64
 _SHAPE_OPS = ("Shape", "ShapeN", "Size", "Rank")  # Their results do not depend on their inputs' values.
 
 
@@ -52,7 +57,9 @@ def lower_selection(selection: Selection, feeds: Sequence[Port], state: Mapping[
     arguments = {name: TYPE_NUMBERS[tensor.dtype] for name, tensor in tensors.items()} | dict.fromkeys(
         scratch, _RESOURCE
     )
-    results = [*selection.fetch_nodes, *finals]
+    places = itertools.product(enumerate(selection.fetch_nodes), range(_MOST_AXES))
+    sizes = {(index, axis): name for (index, fetch), axis in places if (name := size_node(fetch, axis)) in used}
+    results = [*selection.fetch_nodes, *finals, *sizes.values()]
     functions = [*graph.library.function, _to_function(graph, arguments, results)]
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in tensors.values()]
     with context.eager_mode(), tf.device(_DEVICE):
@@ -71,7 +78,30 @@ def lower_selection(selection: Selection, feeds: Sequence[Port], state: Mapping[
     zeros = [np.broadcast_to(np.zeros((), variable.dtype), variable.shape) for variable in state.values()]
     program = read_module(module)
     restore_erfc(program.body, graph)
-    return _bind(program, {**weights, **dict(zip(scratch, zeros, strict=True))}, len(results))
+    _refuse_bounded(program.body, graph)
+    program = _bind(program, {**weights, **dict(zip(scratch, zeros, strict=True))}, len(results))
+    return _with_sizes(program, list(sizes)) if sizes else program
+
+
+def _refuse_bounded(body: Block, graph: GraphDef) -> None:
+    """The bridge's kernels let padding leak, so it must not find a run-time size of its own."""
+    for op in body.walk():
+        if any(result.type.bounded for result in op.results):
+            kind = next((f" ({node.op})" for node in graphs.all_nodes(graph) if node.name == op.location), "")
+            raise UnsupportedError(
+                f"node '{op.location}'{kind}: the size of its result depends on data in a way that cannot be "
+                "compiled. Make that size a constant, or limit it with tf.minimum."
+            )
+
+
+def _with_sizes(program: Program, places: Sequence[tuple[int, int]]) -> Program:
+    """Make the last results the sizes of these fetches and axes. The bridge's module then no longer fits."""
+    body = program.body
+    results, writer = body.results[: -len(places)], Writer(body.ops)
+    for (index, axis), size in zip(places, body.results[-len(places) :], strict=True):
+        type_ = replace(results[index].type, bounded=(*results[index].type.bounded, axis))
+        (results[index],) = writer.append("set_dimension_size", [results[index], size], [type_], dimension=axis)
+    return replace(program, body=Block(body.arguments, body.ops, results), module=None, module_weights=())
 
 
 def _connect_state(
@@ -191,5 +221,7 @@ def _explain_non_constant(
     producer = graphs.node_of(node.input[position])
     causes = [unknowns[name] for name in graphs.reachable([producer], value_sources) if name in unknowns]
     cause = " and ".join(causes) or "values that are computed at run time"
+    can_be_bounded = node.op in TABLE and TABLE[node.op].sized_by is not None and input_name not in ("axis", "strides")
+    limit = " A size may also be limited with tf.minimum." if can_be_bounded else ""
     through = "" if producer in unknowns else f" through '{producer}'"
-    return f"{rule}, but it depends on {cause}{through}. Make that a constant, or feed '{node.name}:0'."
+    return f"{rule}, but it depends on {cause}{through}. Make that a constant, or feed '{node.name}:0'.{limit}"

@@ -144,17 +144,6 @@ sweep("Conv2DBackpropInput", TRANSPOSED, input_sizes=[14, 9], strides=POOL["stri
 sweep("AdjustHue", {"images": IMAGES}, each("delta", 0.3, -0.8))
 
 # Sizes that depend on data.
-for index in (np.s_[-1], np.s_[-2:], np.s_[-9:], np.s_[-3:-1], np.s_[:-1], np.s_[1:-1], np.s_[1:], np.s_[:3]):
-    case(f"masked[{index}]", lambda x, index=index: x[x > 0][index], np.float32([1, -1, 2, 3, -1, -1, 4, -1]))
-for name, function in {
-    "ones_like": lambda y: tf.raw_ops.OnesLike(x=y),
-    "unique": lambda y: tf.unique(y % 2 + 1),
-    "roll": lambda y: tf.roll(y, 2, 0),
-    "cumsum": lambda y: [tf.cumsum(y, exclusive=True), tf.math.cumprod(y, exclusive=True, reverse=True)],
-    "reverse_sequence": lambda y: tf.reverse_sequence(y[None], [3], 1),
-}.items():
-    case(f"masked_{name}", lambda x, function=function: function(x[x > 0]), np.float32([3, -1, 2, 5, -1, 4, -1]))
-case("masked_inner_axis", lambda x: tf.transpose(tf.where(x > 0))[None, ..., -2], floats(4, 3))
 case("Range", lambda n: [tf.range(1, tf.minimum(n, 9), 2), tf.range(n, n + 3)], np.int32(4), more=[[np.int32(1)]])
 sweep("Bincount", {"arr": integers(6, 3, 3), "weights": floats(3, 3)}, size=5)
 case(
@@ -164,7 +153,7 @@ case(
 )
 case(
     "DynamicStitch",
-    lambda i, x: tf.dynamic_stitch([i[:2], i[2:]], [x[:2], x[2:]]),
+    lambda i, x: tf.dynamic_stitch(tf.split(tf.minimum(i, 6), [2, 3]), [x[:2], x[2:]]),
     np.int32([3, 0, 1, 2, 3]),
     floats(5, 2),
 )
@@ -179,6 +168,7 @@ case(
 # The rest.
 case("AccumulateNV2", lambda *x: tf.raw_ops.AccumulateNV2(inputs=x, shape=[2, 3]), floats(2, 3), floats(2, 3, seed=1))
 case("ParallelConcat", lambda *x: tf.parallel_stack(x), floats(2, 3), floats(2, 3, seed=1))
+sweep("ConjugateTranspose", {"x": floats(2, 3)}, perm=[1, 0])
 sweep("NthElement", {"input": IMAGES}, each("n", 0, 2), each("reverse", False, True))
 sweep("NthElement", {"input": integers(5, 3, 9), "n": np.int32(4)}, more=[{"n": np.int32(8)}])
 sweep("InTopK", {"predictions": np.round(floats(6, 4)), "targets": integers(4, 6)}, k=2)

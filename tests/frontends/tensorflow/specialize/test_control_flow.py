@@ -225,7 +225,7 @@ def test_a_malformed_frame_gets_one_clear_error(edit, message):
         (lambda n, x: merge(switch(x, n > 0)[1], switch(x, n > 1)[1]), "'Merge' .* no live input"),
         (
             lambda n, x: repeat(n, lambda i, y: [tf.concat([y, x], 0)], x, shape_invariants=ANY_LENGTH),
-            r"'while/LoopCond' .* changes from float32\(3,\) to float32\(6,\)",
+            r"'while/LoopCond' .* keeps growing",
         ),
         (lambda n, x: tf.cond(n > 0, lambda: x, lambda: x[None]), "'cond/Merge' .* one rank"),
     ],

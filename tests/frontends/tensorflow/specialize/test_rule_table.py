@@ -25,9 +25,6 @@ def test_every_attribute_is_used_ignored_or_knowingly_refused():
 @pytest.mark.parametrize(
     ("build", "message"),
     [
-        (lambda x, n: tf.pad(x[x > 0], [[1, 1]], "REFLECT"), "MirrorPad.* size depends on data"),
-        (lambda x, n: tf.linalg.diag(x[x > 0]), "MatrixDiagV3.* size depends on data"),
-        (lambda x, n: tf.nn.avg_pool1d(x[x > 0][None, :, None], 2, 1, "SAME"), "AvgPool.* size depends on data"),
         (lambda x, n: tf.math.segment_sum(x, n), "'SegmentSum' .* no known bound"),
         (lambda x, n: tf.raw_ops.ResizeArea(images=x, size=n + 1), "'size' must be known .* depends on '.*in1"),
         (

@@ -1,7 +1,8 @@
 """Rewrite a graph, for one set of input shapes, into one that TensorFlow's tf2xla bridge accepts.
 
 The graph is traced with every static shape and constant known. On the way calls are inlined, TF1 control flow becomes
-If and While, lists become tensors, and the rules of `expansions` replace ops. What no result needs is dropped.
+If and While, lists become tensors, the rules of `expansions` replace ops, and the rows of `run_time` replace
+run-time sizes with padding. What no result needs is dropped.
 """
 
 from collections.abc import Sequence
@@ -12,19 +13,26 @@ from tfcompile_py.frontends.tensorflow.graphs import GraphDef
 from tfcompile_py.frontends.tensorflow.specialize.control_flow.reading import DATAFLOW_OPS, read_graph
 from tfcompile_py.frontends.tensorflow.specialize.control_flow.regions import Output
 from tfcompile_py.frontends.tensorflow.specialize.expansions import RULES
+from tfcompile_py.frontends.tensorflow.specialize.run_time import TABLE
 from tfcompile_py.frontends.tensorflow.specialize.scratch.emit import emit
 from tfcompile_py.frontends.tensorflow.specialize.scratch.liveness import ARGUMENT_OPS, Liveness, Problem
+from tfcompile_py.frontends.tensorflow.specialize.scratch.padding import Padded, data_of, run_time_axes
 from tfcompile_py.frontends.tensorflow.specialize.scratch.registry import xla_kernels
 from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import Trace
 from tfcompile_py.frontends.tensorflow.specialize.tracer import TRACED_OPS, Tracer
 from tfcompile_py.limits import Limits
 
-__all__ = ["Problem", "can_compile", "specialize"]
+__all__ = ["Problem", "can_compile", "size_node", "specialize"]
 
 
 def can_compile(op: str) -> bool:
     """Whether nodes of this op can be compiled, given suitable attributes and shapes."""
-    return op in RULES or op in DATAFLOW_OPS or op in TRACED_OPS or op in ARGUMENT_OPS or bool(xla_kernels(op))
+    return any(op in ops for ops in (RULES, TABLE, DATAFLOW_OPS, TRACED_OPS, ARGUMENT_OPS)) or bool(xla_kernels(op))
+
+
+def size_node(kept: str, axis: int) -> str:
+    """Name the node that gives the live size of a kept node along an axis. There is none for a fixed size."""
+    return f"{graphs.RESERVED}size_{axis}/{kept}"
 
 
 def specialize(graph: GraphDef, keep: Sequence[str], limits: Limits) -> tuple[GraphDef, list[Problem]]:
@@ -32,6 +40,7 @@ def specialize(graph: GraphDef, keep: Sequence[str], limits: Limits) -> tuple[Gr
 
     `graph` is pruned, and its feeds are Placeholders with static shapes. These and the VarHandleOps keep their names.
     So do the nodes in `keep`, with their first output, and each of them follows all writes to variables.
+    An output with run-time sizes is padded to its bounds; see `size_node`.
     Raises GraphError for malformed control flow and for shapes that an op rejects.
     """
     functions = graphs.functions_by_name(graph)
@@ -42,11 +51,15 @@ def specialize(graph: GraphDef, keep: Sequence[str], limits: Limits) -> tuple[Gr
         with trace.as_default():
             tracer = Tracer(trace, graph)
             results = tracer.fetch(read_graph(graph.node, functions, [Output(name) for name in fetched]))
-        live = Liveness(trace, results)
+        kept = dict(zip(fetched, map(data_of, results), strict=True))
+        for name, result in zip(fetched, results, strict=True):
+            if isinstance(result, Padded):
+                kept |= {size_node(name, axis): result.sizes[axis] for axis in run_time_axes(result)}
+        live = Liveness(trace, kept.values())
         live.check_sizes()
         if problems := live.problems():
             return GraphDef(), problems
-        return emit(graph, live, tracer.arguments, dict.fromkeys(keep) | dict(zip(fetched, results, strict=True))), []
+        return emit(graph, live, tracer.arguments, dict.fromkeys(keep) | kept), []
     except RecursionError:
         raise LimitError("the graph's calls, branches and loops are nested too deeply. Flatten them.") from None
 

@@ -21,6 +21,7 @@ from tfcompile_py.frontends.tensorflow.specialize.scratch.branches import branch
 from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import Value
 from tfcompile_py.frontends.tensorflow.specialize.scratch.liveness import ARGUMENT_OPS
 from tfcompile_py.frontends.tensorflow.specialize.scratch.loops import loop
+from tfcompile_py.frontends.tensorflow.specialize.scratch.padding import Array, Padded
 from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import InvalidNode, Origin, Refusal, Step, Trace
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
@@ -57,10 +58,10 @@ class Tracer:
                 self.argument_values[node.name] = outputs = trace_op(node, op_defs.op_def(node, {}), [])
                 self.arguments.append(trace.step_of(outputs[0]))
 
-    def fetch(self, region: Region) -> list[tf.Tensor]:
+    def fetch(self, region: Region) -> list[Array]:
         results = self.run(region, [], ChainMap(), "")
         for index, (output, value) in enumerate(zip(region.results, results, strict=True)):
-            if not isinstance(value, tf.Tensor):
+            if not isinstance(value, tf.Tensor | Padded):
                 self.trace.origin = Origin(output.node, "a fetch")
                 refusal = Refusal("it is a list, not a tensor. Fetch the node that stacks the list.")
                 results[index] = self.trace.refused(refusal, tf.variant, None)

@@ -50,6 +50,12 @@ def parallel_concat(values: list[tf.Tensor]) -> tf.Tensor:
     return tf.concat(values, 0)
 
 
+@expands("ConjugateTranspose")
+def conjugate_transpose(x: tf.Tensor, order: tf.Tensor) -> tf.Tensor | None:
+    """XLA's kernel makes a real tensor complex."""
+    return None if x.dtype.is_complex else tf.transpose(x, order)
+
+
 @expands("NthElement")
 def nth_element(tensor: tf.Tensor, n: tf.Tensor, *, reverse: bool) -> tf.Tensor:
     count = shape_of(tensor)[-1]
@@ -67,5 +73,5 @@ expands("ScatterNdNonAliasingAdd")(lambda x, indices, values: tf.tensor_scatter_
 def broadcast_shapes(first: tf.Tensor, second: tf.Tensor) -> tf.Tensor:
     """XLA's kernel takes only constants."""
     rank = max(*shape_of(first), *shape_of(second))
-    first, second = (tf.pad(x, [[rank - x.shape[0], 0]], constant_values=1) for x in (first, second))
+    first, second = (tf.concat([tf.ones([rank - x.shape[0]], x.dtype), x], 0) for x in (first, second))
     return tf.where(tf.equal(first, 1), second, first)

@@ -3,9 +3,10 @@
 from functools import partial
 
 from tfcompile_py.frontends.tensorflow.specialize.expansions.rules import expands, shape_of
-from tfcompile_py.frontends.tensorflow.specialize.expansions.sizes import compacted
-from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import TensorList, bounded
+from tfcompile_py.frontends.tensorflow.specialize.scratch import moves
+from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import TensorList
 from tfcompile_py.frontends.tensorflow.specialize.scratch.loops import loop
+from tfcompile_py.frontends.tensorflow.specialize.scratch.padding import Array
 from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import current
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
@@ -73,7 +74,7 @@ def gru_cell(
 @expands("CTCGreedyDecoder")
 def ctc_greedy_decoder(
     logits: tf.Tensor, sequence_length: tf.Tensor, *, merge_repeated: bool, blank_index: int
-) -> list[tf.Tensor]:
+) -> list[Array]:
     """The indices and the values are bounded by one label a step."""
     steps, batch, classes = shape_of(logits)
     in_sequence = tf.sequence_mask(sequence_length, steps)
@@ -83,12 +84,12 @@ def ctc_greedy_decoder(
         emitted &= tf.not_equal(labels, tf.pad(labels[:, :-1], [[0, 0], [1, 0]], constant_values=-1))
     counts = tf.cast(emitted, tf.int64)
     rows = tf.broadcast_to(tf.range(batch, dtype=tf.int64)[:, None], [batch, steps])
-    entries = tf.stack([rows, tf.cumsum(counts, 1, exclusive=True), labels], 2)
-    entries, total = compacted(tf.reshape(entries, [-1, 3]), tf.reshape(emitted, [-1]))
+    entries = tf.reshape(tf.stack([rows, tf.cumsum(counts, 1, exclusive=True)], 2), [-1, 2])
+    places = moves.kept_positions(tf.reshape(emitted, [-1]))
     best = tf.transpose(tf.reduce_max(logits, 2))
     return [
-        bounded(entries[:, :2], total),
-        bounded(entries[:, 2], total),
+        moves.picked(entries, places),
+        moves.picked(tf.reshape(labels, [-1]), places),
         tf.stack([tf.constant(batch, tf.int64), tf.minimum(tf.reduce_max(tf.reduce_sum(counts, 1)), steps)]),
         -tf.reduce_sum(tf.where(in_sequence, best, tf.zeros_like(best)), 1, keepdims=True),
     ]

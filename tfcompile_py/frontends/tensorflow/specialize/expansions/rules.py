@@ -13,6 +13,7 @@ import numpy as np
 
 from tfcompile_py.frontends.tensorflow import op_defs
 from tfcompile_py.frontends.tensorflow.graphs import NodeDef
+from tfcompile_py.frontends.tensorflow.specialize.scratch.padding import Padded, data_of
 from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import (
     InvalidNode,
     Refusal,
@@ -75,16 +76,16 @@ def expands(*ops: str, ignoring: Collection[str] = (), takes_lists: bool = False
 
 def known(tensor: tf.Tensor) -> np.ndarray | None:
     """Return a tensor's value if it is known at compile time."""
-    return current().value_of(tensor)
+    return None if isinstance(tensor, Padded) else current().value_of(tensor)
 
 
 def required(tensor: tf.Tensor, name: str) -> np.ndarray:
     """Return the value of the input called `name`, which must be known at compile time."""
     trace = current()
-    value = trace.value_of(tensor)
+    value = known(tensor)
     if value is not None:
         return value
-    source = trace.step_of(tensor)
+    source = trace.step_of(data_of(tensor))
     while varying := [step for step in map(trace.step_of, source.inputs) if not step.is_static]:
         source = varying[0]
     raise UnknownShape(

@@ -37,7 +37,7 @@ def crop_and_resize(
     method: str,
     extrapolation_value: float,
 ) -> tf.Tensor:
-    """The number of boxes may be bounded. A last bit decides whether a box that ends at 1.0 leaves the image."""
+    """A last bit decides whether a box that ends at 1.0 leaves the image."""
 
     def positions(axis: int, count: int) -> tf.Tensor:
         start, end, last = boxes[:, axis, None], boxes[:, axis + 2, None], shape_of(images)[axis + 1] - 1

@@ -1,4 +1,4 @@
-"""Sparse and ragged tensors with a fixed number of values."""
+"""Sparse and ragged tensors."""
 
 from typing import Any
 

@@ -8,8 +8,10 @@ from collections.abc import Callable
 import numpy as np
 
 from tfcompile_py.frontends.tensorflow.specialize.expansions.rules import check, expands, known, required, shape_of
-from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import TensorList, bounded
+from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import TensorList
 from tfcompile_py.frontends.tensorflow.specialize.scratch.loops import loop
+from tfcompile_py.frontends.tensorflow.specialize.scratch.padding import Array, bounded
+from tfcompile_py.frontends.tensorflow.specialize.scratch.sizes import at_most, span
 from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import current
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
@@ -73,7 +75,7 @@ def _suppress(
             suppressed &= width <= 0
             left *= tf.exp(tf.math.divide_no_nan(-0.5, width) * overlap * overlap)
             suppressed |= ~(left > score_threshold)
-        suppressed |= tf.equal(tf.range(tf.shape(left)[1]), index[:, None])
+        suppressed |= tf.equal(tf.range(left.shape[1]), index[:, None])
         return [
             step + 1,
             tf.where(suppressed, -np.inf, left),
@@ -94,12 +96,9 @@ def _suppress(
 
 
 def _capacity(scores: tf.Tensor, most: tf.Tensor, *, padded: bool = False) -> int:
-    count = scores.shape[-1]
-    if count is not None and not padded and known(most) is None:
-        return count
-    limit = int(required(most, "max_output_size"))
+    limit = int(required(most, "max_output_size")) if padded else span(most)[1]
     check(limit >= 0, "its max_output_size is negative")
-    return limit if padded or count is None else min(limit, count)
+    return int(limit if padded else min(limit, shape_of(scores)[-1]))
 
 
 @expands("NonMaxSuppressionV5")
@@ -117,7 +116,7 @@ def soft_nms(
     overlaps = _intersection_over_union(boxes[None])
     chosen = _suppress(overlaps, scores[None], most, capacity, iou_threshold, score_threshold, sigma)
     indices, kept, count = (x[0] for x in chosen)
-    outputs = [indices, tf.cast(kept, scores.dtype)]
+    outputs, count = [indices, tf.cast(kept, scores.dtype)], at_most(count, capacity)
     return [*(outputs if pad_to_max_output_size else [bounded(x, count) for x in outputs]), count]
 
 
@@ -145,14 +144,14 @@ def first_nms(boxes: tf.Tensor, scores: tf.Tensor, most: tf.Tensor, *, iou_thres
 @expands("NonMaxSuppressionWithOverlaps")
 def nms_with_overlaps(
     matrix: tf.Tensor, scores: tf.Tensor, most: tf.Tensor, overlap_threshold: tf.Tensor, score_threshold: tf.Tensor
-) -> tf.Tensor:
+) -> Array:
     def overlaps(index: tf.Tensor) -> tf.Tensor:
         return tf.transpose(tf.gather(matrix, index, axis=1))
 
     indices, _, counts = _suppress(
         overlaps, scores[None], most, _capacity(scores, most), overlap_threshold, score_threshold
     )
-    return bounded(indices[0], counts[0])
+    return bounded(indices[0], at_most(counts[0], indices.shape[1]))
 
 
 @expands("CombinedNonMaxSuppression")

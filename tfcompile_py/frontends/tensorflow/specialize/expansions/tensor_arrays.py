@@ -9,6 +9,14 @@ from dataclasses import replace
 from tfcompile_py.frontends.tensorflow.specialize.expansions.rules import check, expands
 from tfcompile_py.frontends.tensorflow.specialize.expansions.tensor_lists import pieces
 from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import TensorList
+from tfcompile_py.frontends.tensorflow.specialize.scratch.padding import (
+    Array,
+    bounds_of,
+    data_of,
+    filled,
+    like,
+    resized,
+)
 from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import ArrayHandle, current
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
@@ -20,6 +28,11 @@ def _versions(op: str) -> list[str]:
 def _contents(handle: ArrayHandle) -> TensorList:
     check(isinstance(handle, ArrayHandle), "its first input is not the handle of a TensorArray or a stack")
     return current().arrays[handle]
+
+
+def _sum(new: Array, old: Array) -> Array:
+    """What was never written is zero, whatever its size."""
+    return like(new, data_of(new) + resized(filled(old, 0), bounds_of(new)))
 
 
 def _store(handle: ArrayHandle, contents: TensorList) -> tf.Tensor:
@@ -65,7 +78,7 @@ def read(handle: ArrayHandle, index: tf.Tensor, flow: tf.Tensor) -> tf.Tensor:
 def write(handle: ArrayHandle, index: tf.Tensor, value: tf.Tensor, flow: tf.Tensor) -> tf.Tensor:
     contents = _contents(handle)
     if handle.accumulates and not contents.is_blank:
-        value += contents.knowing(value.shape).read(index)
+        value = _sum(value, contents.knowing(value.shape).read(index))
     return _store(handle, contents.write(index, value, grows=handle.grows))
 
 
@@ -78,7 +91,7 @@ def gather(handle: ArrayHandle, indices: tf.Tensor, flow: tf.Tensor, *, element_
 def scatter(handle: ArrayHandle, indices: tf.Tensor, value: tf.Tensor, flow: tf.Tensor) -> tf.Tensor:
     contents = _contents(handle)
     if handle.accumulates and not contents.is_blank:
-        value += contents.knowing(value.shape[1:]).gather(indices)
+        value = _sum(value, contents.knowing(value.shape[1:]).gather(indices))
     return _store(handle, contents.scatter(indices, value, grows=handle.grows))
 
 

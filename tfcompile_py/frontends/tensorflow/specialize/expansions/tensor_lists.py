@@ -5,8 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from tfcompile_py.frontends.tensorflow.specialize.expansions.rules import check, expands, known, required
-from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import TensorList, with_rows
-from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import current
+from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import TensorList
+from tfcompile_py.frontends.tensorflow.specialize.scratch.padding import data_of, like
+from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import UnknownShape, current
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
 _TYPES = ["element_dtype"]
@@ -126,17 +127,21 @@ def split(tensor: tf.Tensor, element_shape: tf.Tensor, lengths: tf.Tensor) -> Te
 def zeros_like(value: TensorList | tf.Tensor) -> TensorList | None:
     if not isinstance(value, TensorList):
         return None
-    items = {row: tf.zeros_like(item) for row, item in value.items.items()}
-    return replace(
-        value, items=items, pushed=None, buffer=None if value.buffer is None else tf.zeros_like(value.buffer)
-    )
+    items = {row: like(item, tf.zeros_like(data_of(item))) for row, item in value.items.items()}
+    storage = value.storage and replace(value.storage, buffer=tf.zeros_like(value.storage.buffer))
+    return replace(value, items=items, pushed=None, storage=storage)
 
 
 @expands("AddN", takes_lists=True)
 def add_n(values: list[TensorList]) -> TensorList | None:
     if not isinstance(values[0], TensorList):
         return None
-    buffers = [value.dense() for value in values if not value.is_blank]
-    rows = max((buffer.shape[0] or 0 for buffer in buffers), default=0)
+    layouts = [layout for value in values for layout in value.layouts]
+    stores = [value.dense(*layouts) for value in values if not value.is_blank]
     total = replace(values[0], pushed=None)
-    return total.holding(tf.add_n([with_rows(buffer, rows) for buffer in buffers])) if buffers else total
+    if not stores:
+        return total
+    stores = [store.with_rows(max(each.rows for each in stores)) for store in stores]
+    if stores[0].loose:
+        raise UnknownShape("it adds lists whose elements have sizes that depend on data. Pad them to a fixed size.")
+    return total.holding(replace(stores[0], buffer=tf.add_n([store.buffer for store in stores])))

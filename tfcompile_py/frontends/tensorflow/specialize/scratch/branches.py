@@ -3,13 +3,26 @@
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import TensorList, Value, all_pushed, with_rows
+from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import TensorList, Value, all_pushed
+from tfcompile_py.frontends.tensorflow.specialize.scratch.padding import (
+    Array,
+    Padded,
+    bounds_of,
+    data_of,
+    has_bounds,
+    resized,
+    sizes_of,
+)
+from tfcompile_py.frontends.tensorflow.specialize.scratch.sizes import as_tensor, product, same
+from tfcompile_py.frontends.tensorflow.specialize.scratch.storage import Layout, Storage
 from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import Block, Branches, Refusal, UnknownShape, current
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
 
-def to_bool(value: tf.Tensor) -> tf.Tensor:
+def to_bool(value: Array) -> tf.Tensor:
     """The truth of a tensor for If and While: a scalar is true unless zero, and anything else unless empty."""
+    if isinstance(value, Padded):
+        return as_tensor(product(value.sizes)) > 0
     if value.shape.rank is None:
         return tf.raw_ops.ToBool(input=value)
     if value.shape.rank > 0:
@@ -50,11 +63,37 @@ def _join(choice: Branches, values: Sequence[Value]) -> Value:
         lists = [value for value in values if isinstance(value, TensorList)]
         if len(lists) == len(values):
             return _join_lists(choice, lists)
-        if all(isinstance(value, tf.Tensor) and value.dtype != tf.resource for value in values):
-            return _join_tensors(choice, values)
+        if all(isinstance(value, tf.Tensor | Padded) and value.dtype != tf.resource for value in values):
+            return _join_arrays(choice, values)
         raise Refusal("its branches return different variables or arrays. Return their values instead.")
     except Refusal as refusal:
-        return trace.refused(refusal, getattr(first, "dtype", tf.variant) if tf.is_tensor(first) else tf.variant, None)
+        arrays = [data_of(value) for value in values if isinstance(value, tf.Tensor | Padded)]
+        return trace.refused(refusal, arrays[0].dtype if arrays else tf.variant, None, arrays)
+
+
+def _join_arrays(choice: Branches, arrays: Sequence[Array]) -> Array:
+    """An axis on whose size the branches disagree gets a run-time size."""
+    first = arrays[0]
+    for other in arrays:
+        if other.dtype != first.dtype:
+            raise UnknownShape(f"its branches return both {first.dtype.name} and {other.dtype.name}.")
+        if None not in (other.shape.rank, first.shape.rank) and other.shape.rank != first.shape.rank:
+            raise Refusal(
+                f"its branches return the shapes {first.shape} and {other.shape}, and the choice is made at run time. "
+                "Give them one rank, or make the predicate a constant."
+            )
+    if not all(map(has_bounds, arrays)) and not any(isinstance(each, Padded) for each in arrays):
+        return _join_tensors(choice, arrays)
+    bounds, datas = [max(column) for column in zip(*map(bounds_of, arrays), strict=True)], []
+    for block, each in zip(choice.blocks, arrays, strict=True):
+        with current().inside(block):
+            datas.append(resized(data_of(each), bounds))
+    sizes = [
+        column[0] if all(same(n, column[0]) for n in column) else _join_tensors(choice, [*map(as_tensor, column)])
+        for column in zip(*map(sizes_of, arrays), strict=True)
+    ]
+    data = _join_tensors(choice, datas)
+    return data if all(isinstance(size, int) for size in sizes) else Padded(data, tuple(sizes))
 
 
 def _join_tensors(choice: Branches, tensors: Sequence[tf.Tensor]) -> tf.Tensor:
@@ -63,13 +102,6 @@ def _join_tensors(choice: Branches, tensors: Sequence[tf.Tensor]) -> tf.Tensor:
         return first
     shape = first.shape
     for tensor in tensors:
-        if tensor.dtype != first.dtype:
-            raise UnknownShape(f"its branches return both {first.dtype.name} and {tensor.dtype.name}.")
-        if None not in (tensor.shape.rank, first.shape.rank) and tensor.shape.rank != first.shape.rank:
-            raise Refusal(
-                f"its branches return the shapes {first.shape} and {tensor.shape}, and the choice is made at run time. "
-                "Give them one rank, or make the predicate a constant."
-            )
         shape = shape.most_specific_compatible_shape(tensor.shape)
     output = trace.placeholder(first.dtype, shape)
     trace.step_of(output).owner = (choice, len(choice.outputs))
@@ -85,13 +117,14 @@ def _join_lists(choice: Branches, lists: Sequence[TensorList]) -> TensorList:
     joined = replace(first, length=length, pushed=all_pushed(*(each.pushed for each in lists)))
     if all(each.shares_elements_with(first) for each in lists):
         return joined
-    shape = next(each.element_shape for each in lists if each.items or each.buffer is not None)
-    buffers = []
+    layout = Layout.common([layout for each in lists for layout in each.layouts])
+    stores = []
     for block, each in zip(choice.blocks, lists, strict=True):
         with trace.inside(block):
-            buffers.append(each.dense(shape))
-    rows = max(buffer.shape[0] or 0 for buffer in buffers)
+            stores.append(each.dense(layout))
+    rows = max(store.rows for store in stores)
     for index, block in enumerate(choice.blocks):
         with trace.inside(block):
-            buffers[index] = with_rows(buffers[index], rows)
-    return joined.holding(_join_tensors(choice, buffers))
+            stores[index] = stores[index].with_rows(rows)
+    extents = _join_tensors(choice, [store.extents for store in stores]) if layout.loose else None
+    return joined.holding(Storage(_join_tensors(choice, [store.buffer for store in stores]), layout.loose, extents))

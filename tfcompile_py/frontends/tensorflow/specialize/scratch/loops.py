@@ -1,31 +1,24 @@
 """Trace a loop.
 
-The body is traced again until what the loop carries is settled: which values change at all, their shapes, and the
-capacity of each list. A value that does not change is used where it is, so a constant stays a constant. A loop whose
-shapes change from one iteration to the next is unrolled, if its condition is a constant every time. So is a short loop
-over constants, whose result may be a shape.
+The body is traced again until what the loop carries is settled. A loop whose shapes change from one iteration to the
+next is unrolled, if its condition is a constant every time and that makes them fixed. So is a short loop over
+constants, whose result may be a shape.
 """
 
 from collections.abc import Callable, Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 from tfcompile_py.frontends.tensorflow.specialize.scratch import spans
 from tfcompile_py.frontends.tensorflow.specialize.scratch.branches import to_bool
-from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import (
-    UNBOUNDED_LIST,
-    TensorList,
-    Value,
-    all_pushed,
-    with_rows,
-)
+from tfcompile_py.frontends.tensorflow.specialize.scratch.carrying import Cargo, Part
+from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import TensorList, Value
+from tfcompile_py.frontends.tensorflow.specialize.scratch.padding import Padded
 from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import Block, Refusal, Repetition, current
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
 _MOST_UNROLLED_OPS = 50_000
 _MOST_FOLDED_OPS = 500
-
-Part = tuple[int, str]  # A value's position, and "tensor", or "length" or "buffer" of a list.
 
 
 def loop(
@@ -53,9 +46,11 @@ def loop(
 @dataclass
 class _Attempt:
     loop: Repetition
+    parameters: dict[Part, tf.Tensor]
     before: list[Any]
     after: list[Any]
     asked_for_bound: bool
+    guessed_bound: bool
     lost_shape: bool
 
 
@@ -74,10 +69,7 @@ class _LoopTracer:
         self.initial = initial  # The loop's own values, then the contents of every TensorArray.
         self.count, self.handles = count, handles
         self.user_condition, self.user_body = condition, body
-        self.carried: dict[Part, tf.Tensor] = {}  # The first value of each part that changes.
-        self.shapes: dict[Part, tf.TensorShape] = {}  # Where a part's shape is less known than at first.
-        self.spans: dict[Part, spans.Span] | None = None  # Until the counters have been run.
-        self.broken: dict[int, tf.Tensor] = {}  # Stand-ins for the values that cannot be carried.
+        self.cargo = Cargo(initial)
 
     def condition(self, values: list[Any]) -> tf.Tensor:
         self.trace.arrays = dict(zip(self.handles, values[self.count :], strict=True))
@@ -98,14 +90,13 @@ class _LoopTracer:
             starts = trace.value_of(self.condition(self.initial))
         if starts is not None and not starts and not block.has_effects:
             return self.initial
-        for position, value in enumerate(self.initial):
-            if position not in unchanged and isinstance(value, tf.Tensor) and value.dtype != tf.resource:
-                self.carried[position, "tensor"] = value
+        cargo = self.cargo
+        cargo.expect_changes(unchanged)
         attempt = self.settle()
         unrolled = None
-        if starts is not None and (self.broken or self.shapes or attempt.lost_shape):
+        if starts is not None and (cargo.broken or cargo.has_lost_shapes or attempt.lost_shape):
             lost_shapes = trace.lost_shapes
-            unrolled = self.unroll(_MOST_UNROLLED_OPS, lambda _: bool(self.broken) or trace.lost_shapes == lost_shapes)
+            unrolled = self.unroll(_MOST_UNROLLED_OPS, lambda _: bool(cargo.broken) or trace.lost_shapes == lost_shapes)
         elif starts is not None and not trace.is_provisional and self.starts_from_constants(attempt.loop):
             unrolled = self.unroll(_MOST_FOLDED_OPS, lambda values: all(map(self.is_static, values, self.initial)))
         return self.finish(attempt) if unrolled is None else unrolled
@@ -115,170 +106,74 @@ class _LoopTracer:
 
     def is_static(self, value: Any, first: Any) -> bool:
         """Whether a value is unchanged, or else made from constants alone."""
-        tensors = [value.length, value.buffer, *value.items.values()] if isinstance(value, TensorList) else [value]
-        return value is first or all(x is None or self.trace.step_of(x).is_static for x in tensors)
+        parts = [value]
+        if isinstance(value, TensorList):
+            stored = [value.storage.buffer, value.storage.extents] if value.storage else []
+            parts = [value.length, *stored, *value.items.values()]
+        return value is first or all(
+            x is None or (not isinstance(x, Padded) and self.trace.step_of(x).is_static) for x in parts
+        )
 
     def settle(self) -> _Attempt:
-        attempt = self.attempt()
+        cargo, attempt = self.cargo, self.attempt()
         # Dropping what the body passes straight on is tried once; everything after that only adds.
-        idle = [
-            part
-            for part, new in zip(self.carried, attempt.loop.parameters, strict=True)
-            if attempt.after[part[0]] is new
-        ]
-        for part in idle:
-            del self.carried[part]
-        is_stale = self.widen(attempt) or bool(idle)
+        had_idle = cargo.drop_idle(attempt.before, attempt.after)
+        is_stale, is_guess = cargo.widen(attempt.before, attempt.after) or had_idle, False
         while True:
             while is_stale:
                 attempt = self.attempt()
-                is_stale = self.widen(attempt)
-            self.close(attempt)
-            needs_spans = attempt.asked_for_bound or any(kind == "length" for _, kind in self.carried)
-            if self.spans is not None or not needs_spans:
+                is_stale = cargo.widen(attempt.before, attempt.after)
+            with self.trace.inside(attempt.loop.body), self.trace.assuming(cargo.assumed(attempt.parameters)):
+                attempt.loop.body.results += cargo.results(attempt.after)
+            # Spans that were found with too little room hold only if the body, traced with them, confirms them.
+            is_guess |= attempt.guessed_bound or bool(cargo.overflows)
+            needs_spans = cargo.spans is None and (attempt.asked_for_bound or cargo.has_growing_lists)
+            if not (is_guess or needs_spans):
                 return attempt
-            self.size_lists(attempt.loop)
-            is_stale = True
+            is_stale = cargo.make_room(spans.run_loop(self.trace, attempt.loop))
+            if not is_stale:
+                return attempt
 
     def attempt(self) -> _Attempt:
         trace = self.trace
         trace.origin = self.origin
         # Every enclosing loop multiplies the number of attempts.
         trace.limits.check("nodes", len(trace.steps), f"tracing the loops around node '{self.origin.node}'")
-        parameters = self.placeholders()
-        before = self.rebuilt(parameters)
-        repetition = Repetition(self.origin, list(self.carried.values()), list(parameters.values()), Block(), Block())
+        cargo = self.cargo
+        parameters = cargo.placeholders()
+        before = cargo.rebuilt(parameters)
+        repetition = Repetition(self.origin, list(cargo.carried.values()), list(parameters.values()), Block(), Block())
         for position, parameter in enumerate(repetition.parameters):
             trace.step_of(parameter).owner = (repetition, position)
-        missing_bounds, lost_shapes = trace.missing_bounds, trace.lost_shapes
-        # The spans hold in the body only: the condition also sees the final values.
+        missing, guessed, lost = trace.missing_bounds, trace.guessed_bounds, trace.lost_shapes
         with (
             trace.inside(repetition.body),
-            trace.assuming(self.spans and {parameters[p]: s for p, s in self.spans.items()}),
+            trace.assuming(cargo.assumed(parameters), is_provisional=cargo.spans is None),
         ):
             after = self.body(before)
-        with trace.inside(repetition.condition):
+        # The counters' spans hold in the body only: the condition also sees the final values.
+        with trace.inside(repetition.condition), trace.assuming(cargo.room(parameters)):
             repetition.condition.results.append(self.condition(before))
         trace.origin = self.origin
         if repetition.condition.has_effects:
             raise Refusal("its condition writes to a variable. Move the write to the body.")
-        return _Attempt(
-            repetition, before, after, trace.missing_bounds > missing_bounds, trace.lost_shapes > lost_shapes
-        )
-
-    def placeholders(self) -> dict[Part, tf.Tensor]:
-        return {p: self.trace.placeholder(x.dtype, self.shapes.get(p, x.shape)) for p, x in self.carried.items()}
-
-    def rebuilt(self, parts: dict[Part, tf.Tensor]) -> list[Any]:
-        """Return the loop's values with the given tensors as their changing parts."""
-        values = list(self.initial)
-        for (position, kind), tensor in parts.items():
-            if kind == "length":
-                values[position] = replace(values[position], length=tensor)
-            else:
-                values[position] = values[position].holding(tensor) if kind == "buffer" else tensor
-        for position, stand_in in self.broken.items():
-            values[position] = stand_in
-        return values
-
-    def widen(self, attempt: _Attempt) -> bool:
-        """Allow for all that the body changed; return whether that is anything new."""
-        guess, shapes = self.guess(), dict(self.shapes)
-        for position, (before, after) in enumerate(zip(attempt.before, attempt.after, strict=True)):
-            if after is before or position in self.broken:
-                continue
-            try:
-                if isinstance(before, TensorList) and isinstance(after, TensorList):
-                    self.widen_list(position, before, after)
-                elif isinstance(before, TensorList) and (position, "length") not in self.carried:
-                    self.carried[position, "length"] = before.length  # The first length may be all that was wrong.
-                elif isinstance(before, TensorList) and isinstance(after, tf.Tensor):
-                    self.give_up(position, after)
-                elif not isinstance(before, tf.Tensor) or before.dtype == tf.resource or not tf.is_tensor(after):
-                    raise Refusal("its body swaps one variable or array for another. Carry their values instead.")
-                else:
-                    self.widen_tensor((position, "tensor"), before, after)
-            except Refusal as refusal:
-                is_tensor = isinstance(before, tf.Tensor)
-                dtype, shape = (before.dtype, before.shape) if is_tensor else (tf.variant, None)
-                self.give_up(position, self.trace.refused(refusal, dtype, shape))
-        if guess != self.guess():  # What was concluded from the earlier guess no longer holds.
-            self.spans = None
-            self.shapes.clear()
-            return True
-        return shapes != self.shapes
-
-    def guess(self) -> list[object]:
-        return [*self.carried, *self.broken, *(x.pushed for x in self.initial if isinstance(x, TensorList))]
-
-    def give_up(self, position: int, stand_in: tf.Tensor) -> None:
-        self.broken[position] = stand_in
-        self.carried = {part: first for part, first in self.carried.items() if part[0] != position}
-
-    def widen_tensor(self, part: Part, before: tf.Tensor, after: tf.Tensor) -> None:
-        self.carried.setdefault(part, self.initial[part[0]])
-        if before.dtype != after.dtype or not before.shape.is_compatible_with(after.shape):
-            raise Refusal(
-                f"a loop variable changes from {before.dtype.name}{before.shape} to "
-                f"{after.dtype.name}{after.shape}, and the loop cannot be unrolled, because the number of "
-                "iterations is large or depends on data. Collect the values in a TensorArray instead."
-            )
-        if not after.shape.is_subtype_of(before.shape):
-            self.shapes[part] = before.shape.most_specific_compatible_shape(after.shape)
-
-    def widen_list(self, position: int, before: TensorList, after: TensorList) -> None:
-        first = self.initial[position]
-        self.initial[position] = replace(first, pushed=all_pushed(first.pushed, after.pushed))
-        if after.length is not before.length:
-            self.carried.setdefault((position, "length"), first.length)
-        if (position, "buffer") in self.carried:
-            with self.trace.inside(Block()):
-                after.dense(before.element_shape)  # Refuses elements of another shape.
-        elif not after.shares_elements_with(before):
-            self.carried[position, "buffer"] = first.dense(after.element_shape)
-
-    def close(self, attempt: _Attempt) -> None:
-        """Give the body its results."""
-        body = attempt.loop.body
-        with self.trace.inside(body):
-            for (position, kind), first in self.carried.items():
-                value = attempt.after[position]
-                if kind == "buffer":
-                    value = value.dense(first.shape[1:])
-                    value = value if first.shape[0] is None else with_rows(value, first.shape[0])
-                body.results.append(value.length if kind == "length" else value)
-
-    def size_lists(self, repetition: Repetition) -> None:
-        """Find the values that the counters take, and make room for the greatest length of each list."""
-        run = spans.run_loop(self.trace, repetition)
-        self.spans = dict(zip(self.carried, run.in_body, strict=True))
-        for part, in_body, final in zip(list(self.carried), run.in_body, run.final, strict=True):
-            buffer, longest = self.carried.get((part[0], "buffer")), max(in_body[1], final[1])
-            if part[1] != "length" or buffer is None:
-                continue
-            if (most := self.initial[part[0]].most) is not None:
-                longest = min(longest, most)
-            if longest < tf.int32.max and buffer.shape[0] is not None:
-                buffer = with_rows(buffer, max(int(longest), buffer.shape[0]))
-            else:
-                self.trace.missing_bounds += 1
-                buffer = self.trace.refused(UNBOUNDED_LIST, buffer.dtype, buffer.shape, [buffer])
-            self.carried[part[0], "buffer"] = buffer
+        signs = trace.missing_bounds > missing, trace.guessed_bounds > guessed, trace.lost_shapes > lost
+        return _Attempt(repetition, parameters, before, after, *signs)
 
     def finish(self, attempt: _Attempt) -> list[Any]:
         trace, repetition = self.trace, attempt.loop
         trace.origin = self.origin
-        outputs = self.placeholders()
+        outputs = self.cargo.placeholders()
         repetition.outputs = list(outputs.values())
         repetition.has_effects = repetition.body.has_effects
         for position, output in enumerate(repetition.outputs):
             trace.step_of(output).owner = (repetition, position)
         trace.block.steps.append(repetition)
         run = spans.run_loop(trace, repetition, only_if_exact=True)
-        for part, (low, high) in zip(self.carried, run.final, strict=True):
+        for part, (low, high) in zip(self.cargo.carried, run.final, strict=True):
             if low == high and spans.is_counter(outputs[part]):
                 outputs[part] = trace.constant(outputs[part].dtype.as_numpy_dtype(low))
-        return self.rebuilt(outputs)
+        return self.cargo.rebuilt(outputs, is_final=True)
 
     def unroll(self, most_ops: int, is_worthwhile: Callable[[list[Any]], bool]) -> list[Any] | None:
         """Trace one iteration after another; return None if the loop does not end in time, or nothing is gained."""

@@ -116,6 +116,9 @@ class Trace(tf.Graph):
         self.spans: dict[tf.Tensor, tuple[float, float]] = {}  # The least and greatest value of loop counters.
         self.is_provisional = False  # Whether an enclosing loop will be traced again if a bound is missing.
         self.missing_bounds = 0  # How often a size has had no known bound.
+        self.guessed_bounds = 0  # How often one was made up, to get through a provisional trace.
+        self.shape_vectors: set[tf.Tensor] = set()  # Made of sizes, of which some are known only at run time.
+        self.selections: dict[tuple[Any, ...], Any] = {}  # The true places of each mask.
         self.lost_shapes = 0  # How often an op has made an unknown shape from known ones.
         self._values: dict[tf.Tensor, Any] = {}
         self._scalars: dict[tuple[tf.DType, bytes], tf.Tensor] = {}
@@ -149,10 +152,10 @@ class Trace(tf.Graph):
             self.block = outer
 
     @contextmanager
-    def assuming(self, spans: dict[tf.Tensor, tuple[float, float]] | None) -> Iterator[None]:
-        """Trace a loop's body, given the spans of its parameters, or None if they are still to be found."""
+    def assuming(self, spans: dict[tf.Tensor, tuple[float, float]], *, is_provisional: bool = False) -> Iterator[None]:
+        """Trace a part of a loop, given spans of its parameters, which are provisional if more are to be found."""
         outer = self.spans, self.is_provisional
-        self.spans, self.is_provisional = self.spans | (spans or {}), self.is_provisional or spans is None
+        self.spans, self.is_provisional = self.spans | spans, self.is_provisional or is_provisional
         try:
             yield
         finally:

@@ -1,0 +1,116 @@
+"""Slices whose position, whose length or whose axis's size is known only at run time."""
+
+import itertools
+
+from tfcompile_py.frontends.tensorflow.specialize.expansions.rules import check, required
+from tfcompile_py.frontends.tensorflow.specialize.run_time.table import Node, treats
+from tfcompile_py.frontends.tensorflow.specialize.scratch import moves, spans
+from tfcompile_py.frontends.tensorflow.specialize.scratch.padding import (
+    Array,
+    data_of,
+    padded,
+    sizes_of,
+)
+from tfcompile_py.frontends.tensorflow.specialize.scratch.sizes import (
+    Size,
+    difference,
+    entries_of,
+    greater,
+    lesser,
+    product,
+    settled,
+    span,
+    steps_in,
+)
+from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import current
+from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
+
+
+@treats("Slice", takes=[0], sized_by=[2])
+def plain_slice(node: Node, x: Array, begin: tf.Tensor, size: tf.Tensor) -> Array:
+    for axis, (start, count) in enumerate(zip(entries_of(begin), entries_of(size), strict=True)):
+        x = moves.sliced(x, axis, start, _or_else(count, sizes_of(x)[axis] - start))
+    return x
+
+
+def _or_else(count: Size, rest: Size) -> Size:
+    """A count of -1 stands for the rest."""
+    if isinstance(count, int):
+        return settled(rest) if count < 0 else count
+    return count if span(count)[0] >= 0 else tf.where(count < 0, rest, count)
+
+
+@treats("Split", takes=[1])
+def split(node: Node, axis: tf.Tensor, x: Array) -> list[Array]:
+    along, parts = int(required(axis, "split_dim")) % x.shape.rank, node.attrs["num_split"]
+    count = settled(sizes_of(x)[along] // parts)
+    return [moves.sliced(x, along, product([part, count]), count) for part in range(parts)]
+
+
+@treats("SplitV", takes=[0], sized_by=[1])
+def split_by_sizes(node: Node, x: Array, sizes: tf.Tensor, axis: tf.Tensor) -> list[Array]:
+    along, counts = int(required(axis, "split_dim")) % x.shape.rank, entries_of(sizes)
+    rest = sizes_of(x)[along] - sum(greater(count, 0) for count in counts)
+    counts = [_or_else(count, rest) for count in counts]
+    starts = itertools.accumulate(counts, initial=0)
+    return [moves.sliced(x, along, settled(start), count) for start, count in zip(starts, counts, strict=False)]
+
+
+@treats("StridedSlice", axes="Any, with constant strides", takes=[0], sized_by=[])
+def strided_slice(node: Node, x: Array, begin: tf.Tensor, end: tf.Tensor, strides: tf.Tensor) -> Array:
+    steps = required(strides, "strides").tolist()
+
+    def has(mask: str, entry: int) -> bool:
+        return bool(node.attrs[f"{mask}_mask"] >> entry & 1)
+
+    indexing = [entry for entry in range(len(steps)) if not (has("ellipsis", entry) or has("new_axis", entry))]
+    skipped, axis, shrunk = x.shape.rank - len(indexing), 0, []
+    for entry, (start, stop, step) in enumerate(zip(entries_of(begin), entries_of(end), steps, strict=True)):
+        if has("ellipsis", entry):
+            axis += skipped
+            continue
+        if has("new_axis", entry):
+            x = moves.with_new_axis(x, axis)
+        elif has("shrink_axis", entry):
+            x = moves.sliced(x, axis, _from_the_start(start, sizes_of(x)[axis]), 1)
+            shrunk.append(axis)
+        else:
+            x = _range_of(x, axis, None if has("begin", entry) else start, None if has("end", entry) else stop, step)
+        axis += 1
+    sizes = [size for axis, size in enumerate(sizes_of(x)) if axis not in shrunk]
+    return padded(tf.squeeze(data_of(x), shrunk), sizes) if shrunk else x
+
+
+def _from_the_start(index: Size, size: Size) -> Size:
+    low, high = span(index)
+    return index if low >= 0 else settled(index + size) if high < 0 else tf.where(index < 0, index + size, index)
+
+
+def _range_of(x: Array, axis: int, start: Size | None, stop: Size | None, step: int) -> Array:
+    """Take `start:stop:step`, as Python would."""
+    check(step, "a stride is 0")
+    size, trace = sizes_of(x)[axis], current()
+    if start is None and stop is None and step == 1:
+        return x
+    width = None if start is None or stop is None else difference(stop, start)
+    if isinstance(size, int) and tf.is_tensor(start) and step == 1 and width is not None and 0 < width <= size:
+        # A loop may yet show that its window `x[i : i + n]` stays inside, and so has a fixed size.
+        if not spans.holds((0, size - width), span(start)):
+            trace.missing_bounds += 1
+            trace.guessed_bounds += trace.is_provisional
+        if trace.is_provisional or spans.holds((0, size - width), span(start)):
+            return moves.sliced(x, axis, start, width)
+    least, most = (0, size) if step > 0 else (-1, settled(size - 1))
+
+    def clamped(index: Size) -> Size:
+        return lesser(greater(_from_the_start(index, size), least), most)
+
+    first = (least if step > 0 else most) if start is None else clamped(start)
+    last = (most if step > 0 else least) if stop is None else clamped(stop)
+    count = steps_in(settled(last - first if step > 0 else first - last), abs(step))
+    if width is not None and width * step > 0:
+        count = lesser(count, steps_in(abs(width), abs(step)))
+    if isinstance(start, int) and start < 0 < step:
+        count = lesser(count, -start)
+    # Beyond the end nothing is taken, so a constant start need not be clamped.
+    return moves.sliced(x, axis, start if isinstance(start, int) and start >= 0 < step else first, count, step)
