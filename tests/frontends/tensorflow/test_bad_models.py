@@ -184,7 +184,8 @@ HUGE = {
     "broadcast feed": lambda x: tf.broadcast_to(x, [*TERA, 2]),
     "overflow": lambda x: tf.fill([1 << 30] * 2, 1.0) * tf.fill([4, 1, 1], x[0]),
     "in a branch": lambda x: tf.cond(x[0] > 0, lambda: tf.reduce_max(tf.fill(TERA, 1.0)), lambda: x[1]),
-    "deciding a shape": lambda x: tf.reshape(x, [tf.reduce_max(tf.fill(TERA, 2))]),
+    "deciding a shape": lambda x: tf.fill([tf.cast(tf.reduce_max(tf.fill(TERA, 2.0)), tf.int32)], x[0]),
+    "a bound": lambda x: tf.ones([tf.minimum(tf.cast(x[0], tf.int32), 1 << 19), 1 << 19]),
 }
 
 

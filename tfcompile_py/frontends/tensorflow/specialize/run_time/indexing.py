@@ -5,6 +5,8 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
+import numpy as np
+
 from tfcompile_py.frontends.tensorflow.specialize.expansions.rules import required
 from tfcompile_py.frontends.tensorflow.specialize.run_time.selections import Part
 from tfcompile_py.frontends.tensorflow.specialize.run_time.table import Node, need_fixed, treats

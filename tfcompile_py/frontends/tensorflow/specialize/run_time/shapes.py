@@ -135,8 +135,7 @@ def arange(node: Node, start: tf.Tensor, limit: tf.Tensor, delta: tf.Tensor) -> 
         count = steps_in(settled(extent), abs(int(step)))
     else:
         count = steps_in(settled(tf.abs(limit - start) + tf.abs(delta) - 1) // greater(settled(tf.abs(delta)), 1), 1)
-    offsets = current().folded(tf.cast(positions(bound_of(count)), start.dtype) * delta)
-    return padded(current().folded(start + offsets), [count])
+    return padded(start + tf.cast(positions(bound_of(count)), start.dtype) * delta, [count])
 
 
 @treats("OneHot", takes=[0], sized_by=[1])

@@ -101,9 +101,8 @@ class Cargo:
                 own = sizes_of(value) if has_bounds(value) and has_bounds(tensor) else []
                 sizes = tuple(parts.get((position, axis), size) for axis, size in enumerate(own))
                 is_fixed = all(isinstance(size, int) for size in sizes)
-                values[position] = (
-                    tensor if is_fixed else (padded if is_final and not self.is_guess else Padded)(tensor, sizes)
-                )
+                make = padded if is_final and not self.is_guess else Padded
+                values[position] = tensor if is_fixed else make(tensor, sizes)
         for position, stand_in in self.broken.items():
             values[position] = stand_in
         return values

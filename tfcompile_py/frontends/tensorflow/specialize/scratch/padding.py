@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from tfcompile_py.frontends.tensorflow.specialize.scratch.sizes import Size, same, settled, span
-from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import UnknownShape, current
+from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import SMALL, UnknownShape, current
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
 
@@ -130,7 +130,10 @@ def resized_along(data: tf.Tensor, axis: int, bound: int) -> tf.Tensor:
 
 def positions(count: int, axis: int = 0, rank: int = 1) -> tf.Tensor:
     """Return 0 to `count - 1`, laid along one axis."""
-    return current().constant(np.arange(count, dtype=np.int32).reshape([count] + [1] * (rank - 1 - axis % rank)))
+    shape = [count] + [1] * (rank - 1 - axis % rank)
+    if count > SMALL:
+        return tf.reshape(tf.range(count), shape)
+    return current().constant(np.arange(count, dtype=np.int32).reshape(shape))
 
 
 def is_live(x: Array, axes: Iterable[int] | None = None) -> tf.Tensor | None:
