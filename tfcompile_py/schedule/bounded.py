@@ -20,7 +20,8 @@ def split_bounded(writer: Writer, fetch: Value) -> tuple[Value, Value]:
 def _unbounded(writer: Writer, fetch: Value) -> tuple[Value, list[Value]]:
     """The padded elements and each true size. Sizes that were set last are taken back, so XLA never sees them."""
     makers = {op.result: op for op in writer.ops if op.name == "set_dimension_size"}
-    padded, given = fetch, {}
+    padded = fetch
+    given: dict[int, Value] = {}
     while padded in makers:
         given.setdefault(makers[padded].attributes["dimension"], makers[padded].operands[1])
         padded = makers[padded].operands[0]

@@ -5,8 +5,6 @@ from collections.abc import Sequence
 from functools import reduce
 from typing import Any
 
-import numpy as np
-
 from tfcompile_py.frontends.tensorflow.specialize.expansions.rules import required
 from tfcompile_py.frontends.tensorflow.specialize.run_time.selections import Part
 from tfcompile_py.frontends.tensorflow.specialize.run_time.table import Node, need_fixed, treats
@@ -226,7 +224,7 @@ def _sparse(indices: Array, values: Array, shape: tf.Tensor) -> tuple[list[tf.Te
     need_fixed(indices, [1])
     (indices, values), _ = agreed([indices, values], [["n", None], "n"])
     sizes = entries_of(shape)
-    bounds = current().constant(np.int64([bound_of(size) for size in sizes]))
+    bounds = current().constant([bound_of(size) for size in sizes], tf.int64)
     return [filled(indices, -1), filled(values, 0), bounds], sizes
 
 

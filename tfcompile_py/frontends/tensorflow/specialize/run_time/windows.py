@@ -112,7 +112,7 @@ def resize(node: Node, images: Array, size: tf.Tensor) -> Array:
     """Positions are rounded as in TensorFlow's kernels, because a last bit can select another pixel."""
     new_sizes, sizes = entries_of(size), sizes_of(images)
     if all(isinstance(each, int) for each in (*new_sizes, *sizes[1:3])):
-        return padded(node(data_of(images), current().constant(np.int32(new_sizes))), [sizes[0], *new_sizes, sizes[3]])
+        return padded(node(data_of(images), current().constant(new_sizes, tf.int32)), [sizes[0], *new_sizes, sizes[3]])
     corners, half = node.attrs["align_corners"], 0.5 * node.attrs["half_pixel_centers"]
     data = tf.cast(data_of(images), tf.float32) if node.op == "ResizeBilinear" else data_of(images)
     for axis in 2, 1:

@@ -76,7 +76,7 @@ def settled(size: Size) -> Size:
 
 def difference(a: Size, b: Size) -> int | None:
     """Return `a - b` if it is the same whatever the data."""
-    terms, constant = _combined(*(({}, x) if isinstance(x, int) else _as_sum(x, {}) for x in (a, b)), -1)
+    terms, constant = _combined(_as_sum(as_tensor(a), {}), _as_sum(as_tensor(b), {}), -1)
     return None if terms else constant
 
 
