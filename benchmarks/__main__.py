@@ -3,11 +3,21 @@
 import importlib
 import logging
 import os
+import pkgutil
 from pathlib import Path
 
 import click
 
-SUITES = ("models", "avx2", "matmul", "threads", "batches", "cpus", "overhead", "compile", "scaling")
+# Each suite's function, as a module of this package and a name.
+SUITES = {
+    "models": "suites.beside_peers",
+    "int8": "narrow.integers",
+    "weights": "narrow.weights",
+    "float64": "narrow.float64",
+    **{name: f"suites.{name}" for name in ("avx2", "matmul", "threads", "batches", "cpus", "overhead")},
+    "compile": "suites.compile_costs",
+    "scaling": "suites.scaling",
+}
 
 
 def _names(_context: click.Context, _option: click.Parameter, text: str | None) -> tuple[str, ...]:
@@ -37,7 +47,10 @@ def main(
 
     \b
     models    twelve models beside the other runtimes (the default)
-    avx2      the same models built for x86-64-v3, beside the host build
+    int8      models in int8 beside the other runtimes in int8, with their errors
+    weights   a large matrix-vector product with each type of weights
+    float64   an MLP in float64 against the core's peak
+    avx2      the twelve models built for x86-64-v3, beside the host build
     matmul    constant-weight matmul beside numpy's OpenBLAS
     threads   two threads against one
     batches   one build for any batch against builds for exact sizes
@@ -57,18 +70,18 @@ def main(
     importlib.import_module("tfcompile_py.frontends.tensorflow.tensorflow_import")  # Quietly, before Keras does it.
 
     from benchmarks import report
-    from benchmarks.models import RECIPES
+    from benchmarks.models import OTHER_RECIPES, RECIPES
     from benchmarks.peers import PEERS
-    from benchmarks.suites import RUNNERS, Settings
+    from benchmarks.suites import Settings
 
-    for flag, given, known in (("--models", models, [*RECIPES]), ("--peers", peers, [*PEERS, "none"])):
+    for flag, given, known in (("--models", models, [*RECIPES, *OTHER_RECIPES]), ("--peers", peers, [*PEERS, "none"])):
         if unknown := [name for name in given if name not in known]:
             raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(known)}", param_hint=flag)
     chosen_peers = tuple(name for name in peers or PEERS if name in PEERS)
     settings = Settings(models, chosen_peers, threads, target_cpu, seconds, tuple(cores))
     tables = []
     for suite in SUITES if "all" in suites else suites or ("models",):
-        tables.append(RUNNERS[suite](settings))
+        tables.append(pkgutil.resolve_name(f"benchmarks.{SUITES[suite]}")(settings))
         click.echo(tables[-1].markdown())
     if out:
         report.write(out, tables)

@@ -1,6 +1,7 @@
 """Convert a benchmark model to the peers' formats, in the form that each runs best, and keep the files."""
 
 import hashlib
+import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
 from importlib import metadata
@@ -17,6 +18,7 @@ from benchmarks import models
 from benchmarks.models import Model
 
 DIRECTORY = Path(__file__).parent.parent / "build" / "benchmarks"
+Samples = list[tuple[np.ndarray, ...]]
 
 
 def frozen(model: Model) -> Any:
@@ -32,6 +34,57 @@ def onnx_file(model: Model) -> Path:
     return _kept(model, ".onnx", "tf2onnx", _to_onnx)
 
 
+def integer_tflite_file(model: Model, samples: Samples | None) -> Path:
+    """Without samples, ranges are taken at run time."""
+    return _kept(
+        model, _integer_suffix(samples, ".tflite"), "tensorflow", lambda model: _to_tflite(model, True, samples)
+    )
+
+
+def integer_onnx_file(model: Model, samples: Samples | None) -> Path:
+    return _kept(model, _integer_suffix(samples, ".onnx"), "onnxruntime", lambda model: _quantized_onnx(model, samples))
+
+
+def integer_openvino_file(model: Model, samples: Samples) -> Path:
+    """NNCF is OpenVINO's own quantizer. It writes the form of ONNX that OpenVINO fuses best."""
+
+    def convert(model: Model) -> bytes:
+        import nncf
+        import onnx
+
+        kind = nncf.ModelType.TRANSFORMER if _layers(model, keras.layers.MultiHeadAttention) else None
+        data = nncf.Dataset([dict(zip(model.named_inputs, sample, strict=True)) for sample in samples])
+        return nncf.quantize(
+            onnx.load(onnx_file(model)), data, model_type=kind, subset_size=len(samples)
+        ).SerializeToString()
+
+    return _kept(model, ".nncf.onnx", "nncf", convert)
+
+
+def _integer_suffix(samples: Samples | None, suffix: str) -> str:
+    return f".{'static' if samples else 'dynamic'}{suffix}"
+
+
+def _quantized_onnx(model: Model, samples: Samples | None) -> bytes:
+    from onnxruntime import quantization
+
+    feeds = (dict(zip(model.named_inputs, sample, strict=True)) for sample in samples or ())
+
+    class Reader(quantization.CalibrationDataReader):
+        def get_next(self) -> dict[str, np.ndarray] | None:
+            return next(feeds, None)
+
+    with tempfile.TemporaryDirectory() as folder:
+        prepared, result = Path(folder, "prepared.onnx"), Path(folder, "result.onnx")
+        quantization.quant_pre_process(onnx_file(model), prepared, skip_symbolic_shape=True)
+        if samples:
+            unsigned = quantization.QuantType.QUInt8  # What its x86 kernels take.
+            quantization.quantize_static(prepared, result, Reader(), per_channel=True, activation_type=unsigned)
+        else:
+            quantization.quantize_dynamic(prepared, result, per_channel=True, op_types_to_quantize=["MatMul"])
+        return result.read_bytes()
+
+
 def _kept(model: Model, suffix: str, converter: str, convert: Callable[[Model], bytes]) -> Path:
     recipe = Path(models.__file__).read_text() + Path(__file__).read_text() + metadata.version(converter)
     digest = hashlib.sha256((recipe + keras.__version__).encode()).hexdigest()[:12]
@@ -39,7 +92,7 @@ def _kept(model: Model, suffix: str, converter: str, convert: Callable[[Model], 
     path = DIRECTORY / f"{stem}-{digest}{suffix}"
     if not path.exists():
         DIRECTORY.mkdir(parents=True, exist_ok=True)
-        for stale in DIRECTORY.glob(f"{stem}-*{suffix}"):
+        for stale in DIRECTORY.glob(f"{stem}-{'?' * len(digest)}{suffix}"):
             stale.unlink()
         partial = path.with_suffix(".partial")
         with redirect_stdout(None):
@@ -48,11 +101,14 @@ def _kept(model: Model, suffix: str, converter: str, convert: Callable[[Model], 
     return path
 
 
-def _to_tflite(model: Model) -> bytes:
+def _to_tflite(model: Model, quantizes: bool = False, samples: Samples | None = None) -> bytes:
     with ExitStack() as patches:
         for layer in _layers(model, keras.layers.RNN):  # XNNPACK takes neither a loop nor a fused LSTM.
             patches.enter_context(mock.patch.object(layer, "unroll", True))
-        return tf.lite.TFLiteConverter.from_concrete_functions([frozen(model)]).convert()
+        converter = tf.lite.TFLiteConverter.from_concrete_functions([frozen(model)])
+        converter.optimizations = [tf.lite.Optimize.DEFAULT] * quantizes
+        converter.representative_dataset = samples and (lambda: map(list, samples))
+        return converter.convert()
 
 
 def _to_onnx(model: Model) -> bytes:

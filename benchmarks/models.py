@@ -42,6 +42,11 @@ class Model:
     def weight_bytes(self) -> int:
         return self.network.count_params() * np.dtype(np.float32).itemsize
 
+    def samples(self, count: int, seed: int) -> list[tuple[np.ndarray, ...]]:
+        """Further inputs of the same kind."""
+        random, limits = np.random.default_rng(seed), (RECIPES | OTHER_RECIPES)[self.name].input_range
+        return [tuple(random.uniform(*limits, x.shape).astype(x.dtype) for x in self.inputs) for _ in range(count)]
+
     def expected(self) -> np.ndarray:
         return self.function(*self.inputs).numpy()
 
@@ -72,13 +77,13 @@ def matmul() -> keras.Model:
     return keras.Model([lhs, rhs], product)
 
 
-def encoder() -> keras.Model:
-    x = tokens = keras.Input((128, 256))
-    for _ in range(4):
-        attended = layers.MultiHeadAttention(num_heads=4, key_dim=64)(x, x)
+def encoder(length: int = 128, width: int = 256, heads: int = 4, depth: int = 4) -> keras.Model:
+    x = tokens = keras.Input((length, width))
+    for _ in range(depth):
+        attended = layers.MultiHeadAttention(num_heads=heads, key_dim=width // heads)(x, x)
         x = layers.LayerNormalization()(x + attended)
-        expanded = layers.Dense(1024, activation="gelu")(x)
-        x = layers.LayerNormalization()(x + layers.Dense(256)(expanded))
+        expanded = layers.Dense(4 * width, activation="gelu")(x)
+        x = layers.LayerNormalization()(x + layers.Dense(width)(expanded))
     return keras.Model(tokens, x)
 
 
@@ -129,11 +134,13 @@ RECIPES = {
     "dilated_cnn": Recipe(dilated_cnn),
     "mlp_batch256": Recipe(mlp, batch=256),
 }
+# For the integer table alone: the layers of all-MiniLM-L6-v2, without its embeddings.
+OTHER_RECIPES = {"minilm_32": Recipe(lambda: encoder(length=32, width=384, heads=12, depth=6))}
 
 
 def build(name: str, batch: int | None = None) -> Model:
     """Return the named model. Its weights do not depend on `batch`, which only sizes the inputs."""
-    recipe = RECIPES[name]
+    recipe = (RECIPES | OTHER_RECIPES)[name]
     keras.backend.clear_session()  # Layer names, and so node names, then do not depend on what was built before.
     keras.utils.set_random_seed(SEED)
     random = np.random.default_rng(SEED)

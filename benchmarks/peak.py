@@ -1,4 +1,4 @@
-"""Measure how many float32 operations a second one core can do."""
+"""Measure how many floating-point operations a second one core can do."""
 
 import ctypes
 import functools
@@ -14,12 +14,12 @@ from tfcompile_py.target import Target, resolve_targets
 STEPS = 2_000_000
 
 
-def _multiply_add_chains(target: Target, chains: int, lanes: int) -> ir.Module:
+def _multiply_add_chains(target: Target, chains: int, lanes: int, dtype: np.dtype) -> ir.Module:
     """A function that advances independent chains of multiply-adds in registers, so that latency is hidden."""
     module = ir.Module()
     function = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER]), "spin")
     b = Builder(function, target)
-    data = Pointer(b, function.args[0], np.dtype(np.float32))
+    data = Pointer(b, function.args[0], dtype)
     factor = data.load(lanes)
     sums = [b.variable((data + chain * lanes).load(lanes)) for chain in range(chains)]
     with b.loop(STEPS):
@@ -32,17 +32,17 @@ def _multiply_add_chains(target: Target, chains: int, lanes: int) -> ir.Module:
 
 
 @functools.cache
-def peak_flops() -> float:
-    (target,) = resolve_targets()
-    chains, lanes = target.vector_registers * 3 // 4, target.vector_bytes // 4
+def peak_flops(dtype_name: str = "float32") -> float:
+    (target,), dtype = resolve_targets(), np.dtype(dtype_name)
+    chains, lanes = target.vector_registers * 3 // 4, target.vector_bytes // dtype.itemsize
     llvm.initialize_native_target()
     llvm.initialize_native_asmprinter()
     machine = llvm.Target.from_triple(target.triple).create_target_machine(target.cpu, target.features, opt=3)
-    module = llvm.parse_assembly(str(_multiply_add_chains(target, chains, lanes)))
+    module = llvm.parse_assembly(str(_multiply_add_chains(target, chains, lanes, dtype)))
     passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=1))
     passes.getModulePassManager().run(module, passes)
     with llvm.create_mcjit_compiler(module, machine) as engine:
         spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address("spin"))
-        data = np.zeros(chains * lanes, np.float32)
+        data = np.zeros(chains * lanes, dtype)
         seconds = min(timeit.repeat(lambda: spin(data.ctypes.data), number=1, repeat=20))
     return 2 * STEPS * chains * lanes / seconds

@@ -1,8 +1,9 @@
-"""The other runtimes. Each call takes the caller's numpy arrays and returns a numpy array, in float32 throughout."""
+"""The other runtimes. Each call takes the caller's numpy arrays and returns a numpy array."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib import metadata
+from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -17,7 +18,7 @@ from benchmarks.timing import Call
 class Peer:
     title: str
     packages: tuple[str, ...]  # The runtime first, then its converter.
-    prepare: Callable[[Model, int], Call]
+    prepare: Callable[..., Call]  # Takes the model and the threads; some also take a file to run instead.
 
     @property
     def version(self) -> str | None:
@@ -33,10 +34,10 @@ def call_compiled(compiled: Any, inputs: tuple[Any, ...]) -> Call:
     return lambda: compiled(*inputs)[0]
 
 
-def _litert(model: Model, threads: int) -> Call:
+def call_litert(model: Model, threads: int, path: Path | None = None) -> Call:
     from ai_edge_litert.interpreter import Interpreter
 
-    interpreter = Interpreter(str(conversions.tflite_file(model)), num_threads=threads)  # XNNPACK is its default.
+    interpreter = Interpreter(str(path or conversions.tflite_file(model)), num_threads=threads)  # XNNPACK by default.
     interpreter.allocate_tensors()
     indices = {detail["name"]: detail["index"] for detail in interpreter.get_input_details()}
     feeds = [(indices[name], value) for name, value in model.named_inputs.items()]
@@ -52,19 +53,19 @@ def _litert(model: Model, threads: int) -> Call:
     return call
 
 
-def _onnxruntime(model: Model, threads: int) -> Call:
+def call_onnxruntime(model: Model, threads: int, path: Path | None = None) -> Call:
     import onnxruntime
 
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
     options.log_severity_level = 3
     options.add_session_config_entry("session.force_spinning_stop", "1")  # Between calls, not within them.
-    session = onnxruntime.InferenceSession(conversions.onnx_file(model), options, ["CPUExecutionProvider"])
+    session = onnxruntime.InferenceSession(path or conversions.onnx_file(model), options, ["CPUExecutionProvider"])
     outputs, feeds = [session.get_outputs()[0].name], model.named_inputs
     return lambda: session.run(outputs, feeds)[0]
 
 
-def _openvino(model: Model, threads: int) -> Call:
+def call_openvino(model: Model, threads: int, path: Path | None = None) -> Call:
     import openvino
 
     properties = {
@@ -73,7 +74,9 @@ def _openvino(model: Model, threads: int) -> Call:
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_CPU_PINNING": False,
     }
-    request = openvino.Core().compile_model(conversions.onnx_file(model), "CPU", properties).create_infer_request()
+    request = (
+        openvino.Core().compile_model(path or conversions.onnx_file(model), "CPU", properties).create_infer_request()
+    )
     # Sharing memory once avoids the copies, and most of the Python, of passing arrays to `infer`.
     for name, value in model.named_inputs.items():
         request.set_tensor(name, openvino.Tensor(value, shared_memory=True))
@@ -104,9 +107,9 @@ def _jax(model: Model, threads: int) -> Call:
 
 
 PEERS = {
-    "litert": Peer("LiteRT", ("ai-edge-litert",), _litert),
-    "onnxruntime": Peer("ONNX Runtime", ("onnxruntime", "tf2onnx"), _onnxruntime),
-    "openvino": Peer("OpenVINO", ("openvino", "tf2onnx"), _openvino),
+    "litert": Peer("LiteRT", ("ai-edge-litert",), call_litert),
+    "onnxruntime": Peer("ONNX Runtime", ("onnxruntime", "tf2onnx"), call_onnxruntime),
+    "openvino": Peer("OpenVINO", ("openvino", "tf2onnx"), call_openvino),
     "tensorflow": Peer("TensorFlow", ("tensorflow",), _tensorflow),
     "jax": Peer("JAX", ("jaxlib",), _jax),
 }

@@ -1,7 +1,7 @@
 """One function for each table."""
 
 import tempfile
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -191,16 +191,3 @@ def scaling(settings: Settings) -> Table:
 
 def _cells(times: dict[str, float]) -> dict[str, str]:
     return {name: microseconds(time) for name, time in times.items()}
-
-
-RUNNERS: dict[str, Callable[[Settings], Table]] = {
-    "models": beside_peers,
-    "avx2": avx2,
-    "matmul": matmul,
-    "threads": threads,
-    "batches": batches,
-    "cpus": cpus,
-    "overhead": overhead,
-    "compile": compile_costs,
-    "scaling": scaling,
-}

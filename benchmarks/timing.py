@@ -21,21 +21,23 @@ class WrongOutput(Exception):
     pass
 
 
-def check(name: str, call: Call, expected: np.ndarray) -> None:
+def check(name: str, call: Call, expected: np.ndarray, tolerance: float) -> None:
     """Call twice, so that state left behind by the first call shows."""
     for _ in range(2):
         actual = np.asarray(call())
         if actual.shape != expected.shape:
             raise WrongOutput(f"{name} returned shape {actual.shape}, not {expected.shape}")
         error = np.abs(actual - expected).max() / np.abs(expected).max()
-        if not error <= TOLERANCE:
+        if not error <= tolerance:
             raise WrongOutput(f"{name} is off by {error:.1e} of the largest output")
 
 
-def race(calls: Mapping[str, Call], expected: np.ndarray, seconds: float) -> dict[str, float]:
+def race(
+    calls: Mapping[str, Call], expected: np.ndarray, seconds: float, tolerance: float = TOLERANCE
+) -> dict[str, float]:
     """Return each call's median seconds. Taking turns spreads the machine's drift over all of them."""
     for name, call in calls.items():
-        check(name, call, expected)
+        check(name, call, expected, tolerance)
     timers = {name: timeit.Timer(call) for name, call in calls.items()}
     once = {name: min(timer.repeat(3, 1)) for name, timer in timers.items()}
     repeats = {name: max(1, round(min(TURN_SECONDS, seconds) / cost)) for name, cost in once.items()}

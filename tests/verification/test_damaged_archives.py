@@ -7,7 +7,7 @@ import pytest
 import tfcompile_py
 from tfcompile_py.artifacts import artifact
 from tfcompile_py.ir import storage
-from tfcompile_py.verification import array_files
+from tfcompile_py.runtime import array_files
 
 
 def damaged(name, content, method):
