@@ -80,7 +80,7 @@ def integers(settings: Settings) -> Table:
             size = megabytes(_object_bytes(calibrated)) if title == OURS else ""
             rows.append({"Model": model.name if title == OURS else "", "Runtime": title, **cells, "Object MB": size})
     note = (
-        f"Median µs a call, with float32 feeds and fetches. Each runtime is quantized by its own tools, for each channel, "
+        f"Median µs a call, with float32 feeds and fetches. Each runtime is quantized by its own tools, "
         f"from the same {SAMPLES} samples. The error is the root mean square against the float model, over that of its "
         f"results, on {HELD_OUT} other inputs."
     )

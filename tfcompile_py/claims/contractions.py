@@ -20,7 +20,7 @@ from tfcompile_py.kernels.matmul import Matmul
 from tfcompile_py.kernels.rowwise import identity
 from tfcompile_py.kernels.window import MOST_COLUMN_TAPS, Window
 from tfcompile_py.passes.arithmetic import LONGEST_SUM, reduced_span
-from tfcompile_py.passes.coded import evaluated
+from tfcompile_py.passes.constants import evaluated
 from tfcompile_py.passes.graph import combiner, is_float, is_static, is_tuned
 from tfcompile_py.passes.shapes import edges
 from tfcompile_py.passes.windows import slides_of

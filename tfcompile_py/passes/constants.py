@@ -8,7 +8,7 @@ from tfcompile_py import interpreter
 from tfcompile_py.ir import Op, TensorType, Value
 from tfcompile_py.ir.dataflow import uses
 from tfcompile_py.ir.schema import ELEMENTWISE
-from tfcompile_py.passes.graph import CONTROL_FLOW, distinct, has_effects
+from tfcompile_py.passes.graph import CONTROL_FLOW, DECODING, Graph, distinct, has_effects
 from tfcompile_py.passes.rewriter import ANY, Editor, rewrites
 
 _FREE_ELEMENTS = 1 << 12  # A result may always be this large, however little its operands store.
@@ -17,18 +17,18 @@ _WIDENED_ELEMENTS = 1 << 10  # Larger constants are stored as they came, and wid
 
 @rewrites(ANY)
 def fold(e: Editor, op: Op) -> list[Value] | None:
-    arrays = [array for value in op.operands if (array := e.array(value)) is not None]
-    if not arrays or len(arrays) < len(op.operands) or op.name in CONTROL_FLOW or has_effects(op):
+    if not op.operands or op.name in CONTROL_FLOW or has_effects(op):
         return None
-    if uses(op) != op.operands:
+    # What may be part of widening a narrow constant is left for the kernels, but nothing else waits for run time.
+    is_ready = (lambda value: e.array(value) is not None) if op.name in DECODING else e.is_known
+    if not all(map(is_ready, op.operands)) or uses(op) != op.operands:
         return None
+    arrays = [evaluated(e, value) for value in op.operands]
     allowed = max(sum(distinct(array).size for array in arrays), _FREE_ELEMENTS)
     if (moved := as_view(op, arrays[0])) is not None:
         return [e.constant(moved)]
-    if op.name in ("convert", "dequantize") and op.result.dtype.itemsize > arrays[0].itemsize:
-        is_number = arrays[0].dtype != bool and op.result.dtype.kind != "c"
-        if op.name == "dequantize" or (is_number and distinct(arrays[0]).size > _WIDENED_ELEMENTS):
-            return None
+    if op.name == "dequantize" or (op.name == "convert" and _stays_narrow(arrays[0], op.result.dtype)):
+        return None
     if op.name in ELEMENTWISE:
         shape = np.broadcast_shapes(*(distinct(array).shape for array in arrays))
         if TensorType(shape, op.result.dtype).size > allowed:
@@ -39,6 +39,19 @@ def fold(e: Editor, op: Op) -> list[Value] | None:
     if any(value.type.size > allowed for value in (*op.operands, *op.results)):
         return None
     return [e.constant(array) for array in interpreter.evaluate(op, arrays)]
+
+
+def _stays_narrow(array: np.ndarray, dtype: np.dtype) -> bool:
+    is_narrow = array.dtype != bool and array.itemsize <= 2 and distinct(array).size > _WIDENED_ELEMENTS
+    return is_narrow and dtype.itemsize > array.itemsize and dtype.kind != "c"
+
+
+def evaluated(graph: Graph, value: Value) -> np.ndarray:
+    """A known value, worked out."""
+    op = graph.producers[value]
+    if op.name == "constant":
+        return op.attributes["value"]
+    return interpreter.evaluate(op, [evaluated(graph, operand) for operand in op.operands])[0]
 
 
 def as_view(op: Op, array: np.ndarray) -> np.ndarray | None:

@@ -10,7 +10,7 @@ from tfcompile_py.ir.view import NotAView, View
 CONTROL_FLOW = ("while", "case")
 RESHAPING = ("reshape", "transpose")
 MOVING = (*RESHAPING, "broadcast_in_dim", "slice", "reverse")
-_DECODING = (*MOVING, "convert", "dequantize", "add", "subtract", "multiply", "divide")
+DECODING = (*MOVING, "concatenate", "gather", "convert", "dequantize", "add", "subtract", "multiply", "divide")
 
 
 def has_effects(op: Op) -> bool:
@@ -99,8 +99,8 @@ class Graph:
         """Whether it is a constant, or only widens, scales and moves one that is kept narrow."""
         if self.array(value) is not None:
             return True
-        op = self.producer(value, *_DECODING) if depth else None
-        return op is not None and all(self.is_known(operand, depth - 1) for operand in op.operands[:2])
+        op = self.producer(value, *DECODING) if depth else None
+        return op is not None and all(self.is_known(operand, depth - 1) for operand in op.operands)
 
     def number(self, value: Value) -> float | None:
         """The number that fills a real constant."""

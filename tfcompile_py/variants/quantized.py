@@ -2,13 +2,14 @@
 
 import difflib
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from tfcompile_py.errors import ConfigError
-from tfcompile_py.frontends.protocol import Arrays, Dump
+from tfcompile_py.frontends.protocol import Arrays, Dump, Judge
 from tfcompile_py.ir import Program
 from tfcompile_py.options import Options
 from tfcompile_py.passes.quantizing import Recipe, is_quantized, quantize_program, to_integers
@@ -60,6 +61,16 @@ class QuantizedSource:
     def lower(self, shapes: Mapping[str, Sequence[int]] | None = None, dump: Dump | None = None) -> Program:
         assert self.plain.source
         return self.finish(self.plain.source.lower(shapes, dump))
+
+    def unquantized(self, program: Program) -> Program:
+        assert self.plain.source
+        feeds = program.signature.feeds
+        same = (each for each in self.plain.programs if each.signature.feeds == feeds)
+        return next(same, None) or self.plain.source.lower({port.name: port.shape for port in feeds})
+
+    def judge(self, program: Program) -> AbstractContextManager[Judge]:
+        assert self.plain.source
+        return self.plain.source.judge(self.unquantized(program) if self.recipe else program)
 
     def finish(self, program: Program) -> Program:
         if recipe := self.recipe:

@@ -17,8 +17,10 @@ from tfcompile_py.options import Options
 from tfcompile_py.runtime import array_files, backends
 from tfcompile_py.runtime.model import Model
 from tfcompile_py.variants.lowering import Variant
+from tfcompile_py.variants.quantized import QuantizedSource
 from tfcompile_py.verification import locate, rounding
 from tfcompile_py.verification.bisection import Bisection
+from tfcompile_py.verification.quantizing import Losses
 from tfcompile_py.verification.report import Comparison, Diagnosis, Report
 from tfcompile_py.verification.trials import Arrays, Trial, make_trials, named_inputs
 
@@ -34,12 +36,17 @@ def verify(options: Options, inputs: Any = None, seed: int = 0, tolerance: float
     given = None if inputs is None else named_inputs(inputs)
     variants = array_files.with_shapes_of(given or {}, options, pipeline.lower)
     checker = _Checker(options, variants, tolerance)
+    if given is None and len(variants) == 1 and (samples := getattr(variants[0].source, "samples", None)):
+        given = named_inputs(samples[0])  # Seeded inputs would leave the calibrated ranges.
+        inputs_used = "the first calibration sample"
+    else:
+        inputs_used = f"inputs of seed {seed}" if given is None else "the given inputs"
     with stage("Comparing"):
         for trial in make_trials(variants, given, seed):
             checker.check(trial)
     calls = f"{checker.calls} call{'s' * (checker.calls != 1)}"
-    source = f"{calls} with {f'inputs of seed {seed}' if given is None else 'the given inputs'}"
-    return Report(checker.reference, source, tuple(checker.worst.values()), checker.diagnosis, tuple(checker.with_nan))
+    found = tuple(checker.worst.values()), checker.diagnosis, tuple(checker.with_nan)
+    return Report(checker.reference, f"{calls} with {inputs_used}", *found, checker.losses and checker.losses.loss)
 
 
 def _start(options: Options, variants: Sequence[Variant]) -> Model:
@@ -56,6 +63,10 @@ class _Checker:
         self._native = _start(options, variants)
         self._several_signatures = len({variant.routine.key for variant in variants}) > 1
         self.reference = next(variant.source.judge_name for variant in variants if variant.source)
+        self._sources = {variant.routine.key: variant.source for variant in variants}
+        self.losses = Losses() if options.weight_type or options.activation_type else None
+        if self.losses and tolerance is None:
+            self.reference = "the interpreter"
         self.calls = 0
         self.worst: dict[tuple[str, str], Comparison] = {}
         self.diagnosis: Diagnosis | None = None
@@ -63,7 +74,12 @@ class _Checker:
 
     def check(self, trial: Trial) -> None:
         self.calls += 1
-        program = trial.program
+        program, slack = trial.program, [0.0] * len(trial.expected)
+        if self.losses and isinstance(source := self._sources[trial.key], QuantizedSource):
+            rejudged, lost = self.losses.rejudged(trial, source, self._names(trial))
+            if self._tolerance is None:
+                # Where floats feed integers, the last bit of one can move the other a step, as quantizing itself does.
+                trial, slack = rejudged, [2 * error * bool(self._options.activation_type) for error in lost]
         draws: list[Value] = []
 
         def note_draws(op: Op, operands: Arrays, results: Arrays) -> Arrays:
@@ -82,7 +98,7 @@ class _Checker:
             for backend, results in outcomes.items():
                 got = measures.excused(results[index], want)
                 errors = measures.largest_errors(got, want)
-                comparison = Comparison(name, str(value.type), backend, *errors, tolerance_of(value))
+                comparison = Comparison(name, str(value.type), backend, *errors, max(tolerance_of(value), slack[index]))
                 same_type = got.dtype == want.dtype and (got.shape == want.shape or bool(value.type.bounded))
                 if not comparison.ok and value in random and same_type:
                     comparison = dataclasses.replace(comparison, random=True)

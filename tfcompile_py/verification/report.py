@@ -1,5 +1,6 @@
 """What `verify` found."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from tfcompile_py.host.tables import table
@@ -31,6 +32,20 @@ class Diagnosis:
 
 
 @dataclass(frozen=True)
+class Loss:
+    """What quantizing costs against the float model."""
+
+    errors: Mapping[str, float]  # For each result, the root mean square of the error over that of the values.
+    layers: Mapping[str, float]  # The nodes that cause the most, and the share of each in the squared error.
+
+    def __str__(self) -> str:
+        errors = table(((name, f"{error:.2%}") for name, error in self.errors.items()), ("result", "rms error"))
+        layers = table(((node, f"{share:.0%}") for node, share in self.layers.items()), ("layer", "share of the error"))
+        advice = ["", layers, "", "Name a layer in --keep_float to leave it as it is."] if self.layers else []
+        return "\n".join(["Against the float model:", "", errors, *advice])
+
+
+@dataclass(frozen=True)
 class Report:
     """True if everything agrees. `str` gives a table."""
 
@@ -39,6 +54,7 @@ class Report:
     comparisons: tuple[Comparison, ...]
     diagnosis: Diagnosis | None = None
     with_nan: tuple[str, ...] = ()  # The results of which the reference gave some elements as NaN.
+    loss: Loss | None = None  # If the model was quantized on request.
 
     @property
     def ok(self) -> bool:
@@ -51,8 +67,9 @@ class Report:
         headings = "result", "type", "back end", "abs error", "rel error", "tolerance", ""
         rows = table(map(_row, self.comparisons), headings)
         notes = [f"{self.reference} itself gives NaN in {x!r}; those elements are not compared." for x in self.with_nan]
+        loss = ["", str(self.loss)] if self.loss else []
         verdict = self.diagnosis.text if self.diagnosis else f"All results agree with {self.reference}."
-        return "\n".join([f"Compared with {self.reference} on {self.inputs}.", "", rows, "", *notes, verdict])
+        return "\n".join([f"Compared with {self.reference} on {self.inputs}.", "", rows, "", *notes, verdict, *loss])
 
 
 def _row(each: Comparison) -> tuple[str, ...]:

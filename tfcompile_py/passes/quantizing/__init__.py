@@ -4,8 +4,7 @@
 without ranges, `run_time` writes the layer. `lowering` then treats those marks and a front end's alike.
 """
 
-from collections.abc import Iterable
-from dataclasses import replace
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 from numpy.typing import DTypeLike
@@ -15,10 +14,10 @@ from tfcompile_py.passes import simplify
 from tfcompile_py.passes.arithmetic import split_long_sum
 from tfcompile_py.passes.quantizing.calibration import Arrays, find_ranges
 from tfcompile_py.passes.quantizing.lowering import Lowering
-from tfcompile_py.passes.quantizing.quantizer import Quantizer, Recipe
+from tfcompile_py.passes.quantizing.quantizer import Quantizer, Ranges, Recipe
 from tfcompile_py.passes.weights import gate_weights
 
-__all__ = ["Recipe", "is_quantized", "quantize_program", "to_integers"]
+__all__ = ["Recipe", "each_layer_alone", "is_quantized", "quantize_program", "to_integers"]
 
 
 def is_quantized(program: Program) -> bool:
@@ -43,9 +42,20 @@ def to_integers(program: Program, byte: DTypeLike = np.uint8, rounds_biases: boo
     return with_body(program, Lowering(body, np.dtype(byte), rounds_biases).block(body))
 
 
-def quantize_program(program: Program, recipe: Recipe, samples: Iterable[Arrays] | None = None) -> Program:
+def quantize_program(program: Program, recipe: Recipe, samples: Iterable[Arrays] = ()) -> Program:
     """Without `samples`, ranges are taken at run time. The result is for `to_integers`."""
-    simple = replace(program, body=simplified(program))
-    quantizer = Quantizer(simple.body, recipe)
-    ranges = find_ranges(simple, quantizer.measured, samples or ()) if quantizer.measured else {}
+    quantizer, ranges = _calibrated(program, recipe, samples)
     return with_body(program, quantizer.rewrite(ranges))
+
+
+def each_layer_alone(program: Program, recipe: Recipe, samples: Iterable[Arrays]) -> Iterator[tuple[str, Program]]:
+    """Each layer's node, and the program in which only that layer is quantized."""
+    quantizer, ranges = _calibrated(program, recipe, samples)
+    for layer in quantizer.layers:
+        yield layer.location, with_body(program, quantizer.rewrite(ranges, only=layer))
+
+
+def _calibrated(program: Program, recipe: Recipe, samples: Iterable[Arrays]) -> tuple[Quantizer, Ranges]:
+    simple = with_body(program, simplified(program))
+    quantizer = Quantizer(simple.body, recipe)
+    return quantizer, find_ranges(simple, quantizer.measured, samples) if quantizer.measured else {}

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tfcompile_py.ir import Op, Value
-from tfcompile_py.passes.coded import decode, evaluated, moved
+from tfcompile_py.passes.coded import decode, moved
+from tfcompile_py.passes.constants import evaluated
 from tfcompile_py.passes.graph import MOVING, Graph, combiner
 from tfcompile_py.passes.quantizing.scaled import F32, I32, Scaled, Steps, compact, exact_float
 

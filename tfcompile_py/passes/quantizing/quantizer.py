@@ -9,7 +9,8 @@ import numpy as np
 
 from tfcompile_py.ir import Block, Op, Value
 from tfcompile_py.ir.quantized import dequantize, quantize
-from tfcompile_py.passes.coded import decode, evaluated
+from tfcompile_py.passes.coded import decode
+from tfcompile_py.passes.constants import evaluated
 from tfcompile_py.passes.graph import CONTROL_FLOW, Graph, is_static, taken_rows
 from tfcompile_py.passes.quantizing import run_time, weights
 from tfcompile_py.passes.quantizing.forms import along_result, depth_axes, integer_weights
