@@ -228,7 +228,7 @@ def test_keras_subclass():
 
 def test_keras_file_with_python_code_is_not_run(tmp_path):
     keras.Sequential([keras.Input([2]), keras.layers.Lambda(lambda x: x * 2)]).save(tmp_path / "net.keras")
-    with pytest.raises(GraphError, match="Lambda layers"):
+    with pytest.raises(GraphError, match="holds a Python function"):
         sources.open_model(tmp_path / "net.keras")
 
 

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 from tfcompile_py.errors import Error, GraphError
 from tfcompile_py.frontends.config import DTYPES, Config, Feed, Fetch, OpenShape, shape_from_proto
-from tfcompile_py.frontends.tensorflow import graphs, op_defs, refusals, validation
+from tfcompile_py.frontends.tensorflow import graphs, op_defs, refusals, tables, validation
 from tfcompile_py.frontends.tensorflow.graphs import GraphDef, NodeDef, node_of, split_tensor
 from tfcompile_py.frontends.tensorflow.inlining import inline_calls
 from tfcompile_py.frontends.tensorflow.reference_variables import is_reference_op
@@ -59,11 +59,14 @@ def starter_config(graph: GraphDef, fetches: list[Fetch], known: Mapping[str, Fe
     needed = graphs.prune(graph, roots)
     validation.check_structure(needed, limits)
     needed = inline_calls(needed)
+    nodes = {node.name: node for node in needed.node}
     for node in needed.node:
         op_defs.silence(node)
+        tables.stop_waiting_for_lookups(node, nodes)
     needed = graphs.prune(needed, roots)
     nodes = {node.name: node for node in needed.node}
-    tensors = refusals.tensors_after(needed, refusals.input_stages(needed), roots)
+    stages = [name for name in refusals.input_stages(needed) if nodes[name].op not in tables.READER_OPS]
+    tensors = refusals.tensors_after(needed, stages + tables.string_lookups(needed), roots)
     placeholders = [node.name for node in graphs.ancestors(nodes, roots, tensors) if node.op in graphs.PLACEHOLDERS]
     feeds = []
     for tensor in [f"{name}:0" for name in placeholders] + tensors:

@@ -1,7 +1,7 @@
-"""Follow variables' handles through calls, loops and branches: to see which are written, and to freeze the rest."""
+"""Follow handles through calls, loops and branches: to see which variables are written, and to freeze the rest."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
@@ -14,11 +14,11 @@ from tfcompile_py.frontends.tensorflow.graphs import (
     FunctionDef,
     GraphDef,
     NodeDef,
-    node_of,
     set_node,
     split_tensor,
     type_attr,
 )
+from tfcompile_py.frontends.tensorflow.substitution import rename_outputs
 from tfcompile_py.frontends.tensorflow.weights import Weights, constant_attrs, set_constant
 
 REFERENCE_VARIABLE_OPS = ("Variable", "VariableV2")
@@ -46,12 +46,12 @@ class Uses:
     retypings: list[Callable[[int], None]] = field(default_factory=list)  # Each sets one type that says "resource".
 
 
-def trace_variables(graph: GraphDef) -> dict[str, Uses]:
-    """Find the uses of each variable. Functions that take handles are copied, once for each set of variables."""
-    tracer = _Tracer(graph)
+def trace_resources(graph: GraphDef, handle_op: str, reading_ops: Collection[str]) -> dict[str, Uses]:
+    """Find the uses of each variable or table. Functions that take handles are copied, once for each set of them."""
+    tracer = _Tracer(graph, reading_ops)
     handles = {}
     for node in graph.node:
-        if node.op == "VarHandleOp":
+        if node.op == handle_op:
             handles[node.name, 0] = variable_name(node)
             tracer.uses[variable_name(node)].handles.append(node)
     if handles:
@@ -69,16 +69,12 @@ def freeze(graph: GraphDef, variables: Iterable[tuple[Uses, np.ndarray]], weight
             retype(dtype)
         for reader, body in uses.readers:
             _read_value_instead(reader, body, dtype)
-    # Within a function, consumers name the output that they read, and the readers' outputs had other names.
-    for function in graph.library.function:
-        outputs = {node.name: f"{node.name}:output:0" for node in function.node_def if node.op in ("Identity", "Const")}
-        for node in function.node_def:
-            node.input[:] = [outputs.get(tensor.partition(":")[0], tensor) for tensor in node.input]
-        function.ret.update({name: outputs.get(node_of(tensor), tensor) for name, tensor in function.ret.items()})
+    rename_outputs(graph)
 
 
 class _Tracer:
-    def __init__(self, graph: GraphDef) -> None:
+    def __init__(self, graph: GraphDef, reading_ops: Collection[str]) -> None:
+        self._reading_ops = reading_ops
         self.uses: dict[str, Uses] = defaultdict(Uses)
         self._graph = graph
         self._functions = graphs.functions_by_name(graph)
@@ -104,7 +100,7 @@ class _Tracer:
         return variable_of
 
     def _visit(self, node: NodeDef, inputs: _Binding, body: _Body) -> _Binding:
-        if node.op in READING_OPS and inputs[0]:
+        if node.op in self._reading_ops and inputs[0]:
             self.uses[inputs[0]].readers.append((node, body))
             return ()
         if node.op in _FORWARDERS and inputs[0]:
@@ -126,6 +122,10 @@ class _Tracer:
             self._retype_list(node, "Tin", arguments)
             self._retype_list(node, "Tout", results[0])
             return results[0]
+        if node.op == "BatchFunction" and not any(inputs[: (batched := len(node.attr["Tin"].list.type))]):
+            self._retype_list(node, "Tcaptured", inputs[batched:])
+            self._mark_written(node, self._call(node.attr["f"].func, inputs))
+            return ()
         self._mark_written(node, inputs)
         return ()
 

@@ -10,16 +10,18 @@ from tfcompile_py.frontends import files
 from tfcompile_py.frontends.config import shape_from_proto
 from tfcompile_py.frontends.proto_files import proto_kind, read_proto
 from tfcompile_py.frontends.tensorflow.checkpoints import Checkpoint
-from tfcompile_py.frontends.tensorflow.graphs import GraphDef, ancestors, node_of
-from tfcompile_py.frontends.tensorflow.handles import VARIABLE_OPS, variable_name
+from tfcompile_py.frontends.tensorflow.graphs import GraphDef, node_of
+from tfcompile_py.frontends.tensorflow.keras_files import load_keras_file
 from tfcompile_py.frontends.tensorflow.recognition import is_keras_file
+from tfcompile_py.frontends.tensorflow.resources import with_distinct_resources
 from tfcompile_py.frontends.tensorflow.source import Endpoint, LoadedModel, StoredSignature
+from tfcompile_py.frontends.tensorflow.tables import INITIALIZER_OPS
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
-from tfcompile_py.frontends.tensorflow.tracing import load_keras_file, trace
+from tfcompile_py.frontends.tensorflow.tracing import trace
 from tfcompile_py.host.xla_flags import xla_flags_hidden
 
 # isort: split
-from tensorflow.core.protobuf.meta_graph_pb2 import MetaGraphDef
+from tensorflow.core.protobuf.meta_graph_pb2 import AssetFileDef, MetaGraphDef
 from tensorflow.core.protobuf.saved_model_pb2 import SavedModel
 
 
@@ -47,7 +49,7 @@ def _load_file(path: Path, tags: Sequence[str] | str | None, prefix: Path | None
     kind = proto_kind(proto_path, GraphError)
     if files.saved_model_file(proto_path):
         meta_graph = _choose_meta_graph(path, read_proto(proto_path, SavedModel(), GraphError), tags)
-        return _from_proto(str(path), meta_graph, prefix or files.saved_model_checkpoint(proto_path))
+        return _from_proto(str(path), meta_graph, prefix or files.saved_model_checkpoint(proto_path), proto_path.parent)
     if kind == "SavedModel":
         raise GraphError(f"{path} is a SavedModel's proto. Name it saved_model.pb, beside its variables folder.")
     message = MetaGraphDef() if kind == "MetaGraphDef" or path.suffix == ".meta" else GraphDef()
@@ -67,35 +69,44 @@ def _choose_meta_graph(path: Path, saved_model: SavedModel, tags: Sequence[str] 
     return by_tags[wanted]
 
 
-def _from_proto(label: str, proto: GraphDef | MetaGraphDef, prefix: Path | None) -> LoadedModel:
+def _from_proto(
+    label: str, proto: GraphDef | MetaGraphDef, prefix: Path | None, folder: Path | None = None
+) -> LoadedModel:
     meta_graph = proto if isinstance(proto, MetaGraphDef) else MetaGraphDef()
     graph = meta_graph.graph_def if proto is meta_graph else proto
     if not graph.node:
         raise GraphError(f"{label} has no nodes. Is it really a TensorFlow graph?")
+    graph = with_distinct_resources(graph)
     signatures = {
         key: StoredSignature(_endpoints(signature.inputs), _endpoints(signature.outputs))
         for key, signature in sorted(meta_graph.signature_def.items())
         if not key.startswith("__saved_model_")
     }
     checkpoint = Checkpoint(prefix, graph, meta_graph.saver_def.restore_op_name) if prefix else None
-    return LoadedModel(
-        label, graph, signatures, checkpoint.read_variable if checkpoint else None, _initializers(meta_graph)
-    )
+    assets = _assets(meta_graph, folder) if folder else {}
+    init_ops = _init_ops(meta_graph, graph)
+    return LoadedModel(label, graph, signatures, checkpoint.read_variable if checkpoint else None, init_ops, assets)
 
 
-def _initializers(meta_graph: MetaGraphDef) -> dict[str, str]:
-    """Find what a SavedModel's init op, which runs after the checkpoint is restored, assigns to each variable."""
+def _init_ops(meta_graph: MetaGraphDef, graph: GraphDef) -> tuple[str, ...]:
+    """Name a SavedModel's init op or, without one, whatever fills a static table."""
     collections, signature = meta_graph.collection_def, meta_graph.signature_def.get("__saved_model_init_op")
     roots = [output.name for output in signature.outputs.values()] if signature else []
     for key in ("saved_model_main_op", "legacy_init_op"):
         roots += collections[key].node_list.value if key in collections else []
-    nodes = {node.name: node for node in meta_graph.graph_def.node}
-    return {
-        variable_name(variable): node.input[1]
-        for node in ancestors(nodes, map(node_of, roots))
-        if node.op in ("Assign", "AssignVariableOp") and len(node.input) > 1
-        if (variable := nodes.get(node_of(node.input[0]))) and variable.op in VARIABLE_OPS
-    }
+    return tuple(map(node_of, roots or (node.name for node in graph.node if node.op in INITIALIZER_OPS)))
+
+
+def _assets(meta_graph: MetaGraphDef, folder: Path) -> dict[str, str]:
+    """Only files within the assets folder count."""
+    assets = list(meta_graph.asset_file_def)
+    if not assets and "saved_model_assets" in meta_graph.collection_def:
+        for packed in meta_graph.collection_def["saved_model_assets"].any_list.value:
+            assets.append(AssetFileDef())
+            packed.Unpack(assets[-1])
+    root = os.path.abspath(folder / "assets")
+    paths = {node_of(asset.tensor_info.name): os.path.abspath(Path(root, asset.filename)) for asset in assets}
+    return {node: path for node, path in paths.items() if Path(path).is_relative_to(root)}
 
 
 def _endpoints(infos: Any) -> dict[str, Endpoint]:

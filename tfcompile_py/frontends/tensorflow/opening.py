@@ -2,15 +2,14 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cache, partial
-
-import numpy as np
 
 from tfcompile_py.errors import ConfigError
 from tfcompile_py.frontends import config
-from tfcompile_py.frontends.tensorflow.graphs import nearest_names, node_of
+from tfcompile_py.frontends.tensorflow import hashing, tables
+from tfcompile_py.frontends.tensorflow.graphs import all_nodes, nearest_names, node_of
+from tfcompile_py.frontends.tensorflow.initialization import initialize
 from tfcompile_py.frontends.tensorflow.inlining import inline_calls
-from tfcompile_py.frontends.tensorflow.selection import Selector
+from tfcompile_py.frontends.tensorflow.selection import Selection, Selector
 from tfcompile_py.frontends.tensorflow.source import LoadedModel
 from tfcompile_py.frontends.tensorflow.source_model import SourceModel
 from tfcompile_py.frontends.tensorflow.variables import Variables
@@ -31,8 +30,6 @@ def open_parts(
     named.update(name for part in configs for name in part.fetch_nodes)
     if source.graph.library.function and (inner := named - {node.name for node in source.graph.node}):
         source = replace(source, graph=inline_calls(source.graph, inner))
-    if source.initializers:
-        source = replace(source, read_variable=cache(partial(_initial_value, source, limits)))
     selector = Selector(source, limits)
     requests = []
     for part in parts:
@@ -42,23 +39,24 @@ def open_parts(
             key = signature_key(source, part)
             requests.append(selector.from_signature(key, source.signatures[key]))
     selections = [selector.select(request) for request in requests]
+    source, contents = initialize(source, selections, limits)
+    selections = [replace(selection, tables=contents) for selection in selections]
     declared = [variable for part in configs for variable in part.variables]
-    variables = Variables(source, selections, declared, variables_to_feed, limits)
+    variables = Variables(source, [*map(_without_lookups, selections)], declared, variables_to_feed, limits)
     return [
         SourceModel(request, original, frozen, variables, limits)
         for request, original, frozen in zip(requests, selections, variables.selections, strict=True)
     ]
 
 
-def _initial_value(source: LoadedModel, limits: Limits, name: str) -> np.ndarray | None:
-    if name not in source.initializers:
-        return source.read_variable(name) if source.read_variable else None
-    others = {other: tensor for other, tensor in source.initializers.items() if other != name}
-    initializer = config.Config(fetches=[source.initializers[name]])
-    (model,) = open_parts(replace(source, initializers=others), [initializer], limits)
-    model.lower()  # This applies the size limits.
-    with model.judge() as reference:
-        return reference.answer([])[0]
+def _without_lookups(selection: Selection) -> Selection:
+    """Give a selection in which tables and hashes of integers are arithmetic."""
+    if not any(node.op in (tables.TABLE_OP, *hashing.HASHING_OPS) for node in all_nodes(selection.graph)):
+        return selection
+    selection = selection.pruned()
+    tables.freeze(selection.graph, selection.tables)
+    hashing.replace_hashing(selection.graph)
+    return selection
 
 
 def signature_key(source: LoadedModel, key: str | None) -> str:

@@ -15,6 +15,8 @@ from tfcompile_py.frontends.tensorflow.graphs import RESERVED, GraphDef, add_nod
 from tfcompile_py.frontends.tensorflow.handles import VARIABLE_OPS, variable_name
 from tfcompile_py.frontends.tensorflow.inlining import inline_calls
 from tfcompile_py.frontends.tensorflow.selection import Selection
+from tfcompile_py.frontends.tensorflow.source import Table
+from tfcompile_py.frontends.tensorflow.tables import TABLE_OP
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 from tfcompile_py.host.xla_flags import xla_flags_hidden
 from tfcompile_py.ir.signature import Variable
@@ -27,7 +29,7 @@ class Reference:
         self._selection = selection
         self._variables = state
         self._frozen = frozen
-        self._sessions: list[_Session] = []
+        self._sessions: list[Session] = []
 
     def __enter__(self) -> Self:
         return self
@@ -38,8 +40,9 @@ class Reference:
 
     def answer(self, arguments: Arrays) -> Arrays:
         fetches = self._run(self._original, arguments, [f"{name}:0" for name in self._selection.fetch_nodes])
-        state = zip(self._variables.values(), self._original.read(self._state(arguments)), strict=True)
-        return [*fetches, *(value for variable, value in state if not variable.readonly)]
+        written = {name: value for name, value in self._state(arguments).items() if not self._variables[name].readonly}
+        has, read = self._original.has_variable, self._original.read_variable
+        return [*fetches, *(read(name) if has(name) else value for name, value in written.items())]
 
     def observe(self, arguments: Arrays) -> dict[str, Arrays]:
         """Give the outputs of each numeric node outside loops and branches, producers first."""
@@ -52,37 +55,46 @@ class Reference:
         return dict(zip(self._variables, arguments[len(self._selection.feed_nodes) :], strict=True))
 
     @xla_flags_hidden()
-    def _run(self, session: "_Session", arguments: Arrays, tensors: Sequence[str]) -> Arrays:
+    def _run(self, session: "Session", arguments: Arrays, tensors: Sequence[str]) -> Arrays:
         session.assign(self._state(arguments))
         feeds = dict(zip(self._selection.feed_nodes, arguments, strict=False))
         return session.run(tensors, self._selection.roots, {**self._selection.weights, **feeds})
 
     @cached_property
-    def _original(self) -> "_Session":
-        return self._start(GraphDef.FromString(self._selection.graph.SerializeToString()))
+    def _original(self) -> "Session":
+        return self._start(self._selection.graph)
 
     @cached_property
-    def _inlined(self) -> "_Session":
+    def _inlined(self) -> "Session":
         graph = self._selection.graph
         return self._start(graphs.prune(inline_calls(graph), [node.name for node in graph.node]), observes=True)
 
     @xla_flags_hidden()
-    def _start(self, graph: GraphDef, observes: bool = False) -> "_Session":
-        self._sessions.append(session := _Session(graph, observes))
+    def _start(self, graph: GraphDef, observes: bool = False) -> "Session":
+        self._sessions.append(session := Session(graph, observes))
         session.assign(self._frozen)
+        session.fill(self._selection.tables)
         return session
 
 
-class _Session:
-    def __init__(self, graph: GraphDef, observes: bool) -> None:
+class Session:
+    """A session on a copy of a graph, whose variables and tables can be set and read by their shared names."""
+
+    def __init__(self, original: GraphDef, observes: bool = False) -> None:
+        graph = GraphDef()
+        graph.CopyFrom(original)
         self.observed = _add_observers(graph) if observes else {}
         self._variables = {variable_name(node): node.name for node in graph.node if node.op in VARIABLE_OPS}
+        self._tables = {variable_name(node): node.name for node in graph.node if node.op == TABLE_OP}
         for node in list(graph.node):
             if node.op in VARIABLE_OPS:
                 _add_accessors(graph, node)
-        with _translated_errors(), tf.Graph().as_default() as imported:
+            elif node.op == TABLE_OP:
+                _add_table_accessors(graph, node)
+        self.graph = tf.Graph()
+        with _translated_errors(), self.graph.as_default():
             tf.import_graph_def(graph, name="")
-            self._session = tf.compat.v1.Session(graph=imported, config=_session_options(graph))
+            self._session = tf.compat.v1.Session(config=_session_options(graph))
 
     def close(self) -> None:
         self._session.close()
@@ -98,11 +110,19 @@ class _Session:
             arguments = {f"{RESERVED}value/{node}": value for node, value in nodes.items()}
             self.run([], [f"{RESERVED}assign/{node}" for node in nodes], arguments)
 
-    def read(self, values: Mapping[str, np.ndarray]) -> list[np.ndarray]:
-        """Give the present value of each variable, or the given one if this graph does not have it."""
-        names = [name for name in values if name in self._variables]
-        found = self.run([f"{RESERVED}read/{self._variables[name]}:0" for name in names], [], {}) if names else []
-        return list({**values, **dict(zip(names, found, strict=True))}.values())
+    def has_variable(self, name: str) -> bool:
+        return name in self._variables
+
+    def read_variable(self, name: str) -> np.ndarray:
+        return self.run([f"{RESERVED}read/{self._variables[name]}:0"], [], {})[0]
+
+    def fill(self, tables: Mapping[str, Table]) -> None:
+        for name, node in self._tables.items():
+            arguments = {f"{RESERVED}keys/{node}": tables[name].keys, f"{RESERVED}values/{node}": tables[name].values}
+            self.run([], [f"{RESERVED}assign/{node}"], arguments)
+
+    def read_table(self, name: str) -> Table:
+        return Table(*self.run([f"{RESERVED}read/{self._tables[name]}:{index}" for index in (0, 1)], [], {}))
 
 
 def _session_options(graph: GraphDef) -> tf.compat.v1.ConfigProto:
@@ -128,6 +148,16 @@ def _add_accessors(graph: GraphDef, variable: graphs.NodeDef) -> None:
     else:
         add_node(graph, assign, "Assign", [variable.name, value], T=dtype, validate_shape=graphs.AttrValue(b=False))
         add_node(graph, read, "Identity", [variable.name], T=dtype)
+
+
+def _add_table_accessors(graph: GraphDef, table: graphs.NodeDef) -> None:
+    keys, values, assign, read = (f"{RESERVED}{role}/{table.name}" for role in ("keys", "values", "assign", "read"))
+    key_type, value_type = table.attr["key_dtype"], table.attr["value_dtype"]
+    table.attr["shared_name"].s = variable_name(table).encode()
+    add_node(graph, keys, "Placeholder", dtype=key_type, shape=graphs.shape_attr([None]))
+    add_node(graph, values, "Placeholder", dtype=value_type, shape=graphs.shape_attr([None]))
+    add_node(graph, assign, "LookupTableImportV2", [table.name, keys, values], Tin=key_type, Tout=value_type)
+    add_node(graph, read, "LookupTableExportV2", [table.name], Tkeys=key_type, Tvalues=value_type)
 
 
 def _add_observers(graph: GraphDef) -> dict[str, int]:

@@ -6,13 +6,13 @@ The result still means what the original does to TensorFlow, apart from asserts 
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
 from tfcompile_py.errors import ConfigError, GraphError, UnsupportedError
 from tfcompile_py.frontends.config import DTYPES, TYPE_NUMBERS, Config, checked_shape, shape_from_proto
-from tfcompile_py.frontends.tensorflow import graphs, op_defs, refusals, validation, weights
+from tfcompile_py.frontends.tensorflow import graphs, op_defs, refusals, tables, validation, weights
 from tfcompile_py.frontends.tensorflow.graphs import CONTROL, GraphDef, NodeDef, node_of, split_tensor, type_attr
-from tfcompile_py.frontends.tensorflow.source import Input, LoadedModel, Output, StoredSignature
+from tfcompile_py.frontends.tensorflow.source import Input, LoadedModel, Output, StoredSignature, Table
 from tfcompile_py.limits import Limits
 
 
@@ -32,10 +32,15 @@ class Selection:
     fetch_nodes: tuple[str, ...]
     effects_node: str
     weights: weights.Weights
+    tables: Mapping[str, Table] = field(default_factory=dict)  # What loading puts in the static tables, by shared name.
 
     @property
     def roots(self) -> tuple[str, ...]:
         return (*self.fetch_nodes, self.effects_node)
+
+    def pruned(self) -> "Selection":
+        """Give a copy to rewrite."""
+        return replace(self, graph=graphs.prune(self.graph, self.feed_nodes + self.roots), weights={**self.weights})
 
 
 class Selector:
@@ -151,6 +156,7 @@ class Selector:
             copies[name] = node = NodeDef()
             node.CopyFrom(nodes[name])
             op_defs.tidy(node, self._functions)
+            tables.stop_waiting_for_lookups(node, nodes)
             for position, tensor in enumerate(node.input):
                 producer, index = split_tensor(tensor)
                 # Consumers of a fed variable or constant must not pull the node back in just to wait for it.

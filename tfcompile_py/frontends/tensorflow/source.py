@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from typing import NamedTuple
 
 import numpy as np
 
@@ -41,6 +42,11 @@ class StoredSignature:
     effects: tuple[str, ...] = ()  # Nodes that must run although no output needs them.
 
 
+class Table(NamedTuple):
+    keys: np.ndarray
+    values: np.ndarray
+
+
 @dataclass(frozen=True)
 class LoadedModel:
     label: str  # What messages call it.
@@ -48,4 +54,5 @@ class LoadedModel:
     signatures: Mapping[str, StoredSignature] = field(default_factory=dict)
     # Gives a variable's value by its shared name, or None if it has none. None itself if there is no checkpoint.
     read_variable: Callable[[str], np.ndarray | None] | None = None
-    initializers: Mapping[str, str] = field(default_factory=dict)  # The tensors that loading assigns to variables.
+    init_ops: tuple[str, ...] = ()  # The nodes that run once, after the checkpoint is restored.
+    assets: Mapping[str, str] = field(default_factory=dict)  # The path of a file, by the node that is fed with it.

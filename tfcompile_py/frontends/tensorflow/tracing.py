@@ -1,12 +1,13 @@
 """Turn a Keras model, a tf.function or a concrete function into a graph with one signature."""
 
-from pathlib import Path
+import sys
 from typing import Any
 
 import numpy as np
 
 from tfcompile_py.errors import GraphError, UnsupportedError
 from tfcompile_py.frontends.config import TYPE_NUMBERS, shape_from_proto
+from tfcompile_py.frontends.tensorflow import tables
 from tfcompile_py.frontends.tensorflow.graphs import AttrValue, set_node, shape_attr, take_name, type_attr
 from tfcompile_py.frontends.tensorflow.source import Endpoint, LoadedModel, StoredSignature
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
@@ -15,25 +16,13 @@ from tfcompile_py.frontends.tensorflow.weights import constant_attrs
 _WRAP_IT = "Pass tf.function(f, input_signature=[tf.TensorSpec(shape, dtype), ...]) instead."
 
 
-def load_keras_file(path: Path, allow_code: bool) -> LoadedModel:
-    try:
-        # Safe mode refuses Lambda layers, which are Python code.
-        model = tf.keras.models.load_model(path.absolute(), compile=False, safe_mode=not allow_code)
-    except Exception as error:  # Keras lets through whatever its layers raise.
-        raise GraphError(
-            f"Keras cannot load {path}: {str(error).strip().splitlines()[0][:300]}\n"
-            "If it has custom or Lambda layers, load it in Python and pass the model to compile()."
-        ) from None
-    return _trace_keras(model, str(path))
-
-
 def trace(model: Any) -> LoadedModel:
     if isinstance(model, tf.types.experimental.ConcreteFunction):
         return _from_concrete_function(model, "the function")
     if isinstance(model, tf.types.experimental.PolymorphicFunction):
         return _from_concrete_function(_only_trace(model), "the function")
-    if any(kind.__module__.startswith("keras") for kind in type(model).__mro__):
-        return _trace_keras(model, f"Keras model '{model.name}'")
+    if _keras_of(model):
+        return trace_keras(model, f"Keras model '{model.name}'")
     hint = f" {_WRAP_IT}" if callable(model) else ""
     raise GraphError(
         f"cannot compile an object of type {type(model).__name__}: a model is a path, a GraphDef, a MetaGraphDef, "
@@ -53,10 +42,17 @@ def _only_trace(function: Any) -> Any:
         raise GraphError(f"the tf.function has {len(traces)} traces and no input_signature. {_WRAP_IT}") from None
 
 
-def _trace_keras(model: Any, label: str) -> LoadedModel:
-    if tf.keras.backend.backend() != "tensorflow":
-        raise UnsupportedError(f"Keras is using {tf.keras.backend.backend()}. Set KERAS_BACKEND=tensorflow.")
-    structure = _keras_inputs(model, label)
+def _keras_of(model: Any) -> Any:
+    """Give the Keras, 3 or 2, that a model or a layer belongs to."""
+    packages = (kind.__module__.partition(".")[0] for kind in type(model).__mro__ if kind.__name__ == "Layer")
+    return next((sys.modules[package] for package in packages if package in ("keras", "tf_keras")), None)
+
+
+def trace_keras(model: Any, label: str) -> LoadedModel:
+    keras = _keras_of(model)
+    if keras.backend.backend() != "tensorflow":
+        raise UnsupportedError(f"Keras is using {keras.backend.backend()}. Set KERAS_BACKEND=tensorflow.")
+    structure = _keras_inputs(keras, model, label)
     flat = tf.nest.flatten(structure)
 
     def call(*arguments: Any) -> Any:
@@ -65,19 +61,22 @@ def _trace_keras(model: Any, label: str) -> LoadedModel:
     specs = [tf.TensorSpec(tensor.shape, tensor.dtype) for tensor in flat]
     function = tf.function(call, autograph=False).get_concrete_function(*specs)
     is_flat_dict = isinstance(structure, dict) and len(structure) == len(flat)
-    return _from_concrete_function(function, label, sorted(structure) if is_flat_dict else [t.name for t in flat])
+    names = sorted(structure) if is_flat_dict else [tensor.name or "inputs" for tensor in flat]
+    return _from_concrete_function(function, label, names)
 
 
-def _keras_inputs(model: Any, label: str) -> Any:
-    if isinstance(model, tf.keras.Sequential) and getattr(model, "inputs", None):
+def _keras_inputs(keras: Any, model: Any, label: str) -> Any:
+    if isinstance(model, keras.Sequential) and getattr(model, "inputs", None):
         return model.inputs[0]
     if getattr(model, "inputs", None):
         return model.input
-    # A subclass remembers only the shape that it was first called with.
-    shape = (model.get_build_config() or {}).get("input_shape") if isinstance(model, tf.keras.Model) else None
+    if calls := hasattr(model, "save_spec") and model.save_spec():  # Keras 2 records a subclass's first call.
+        return calls[0][0]
+    # Keras 3 records only its shape.
+    shape = (model.get_build_config() or {}).get("input_shape") if isinstance(model, keras.Model) else None
     if not isinstance(shape, tuple | list) or not all(isinstance(size, int | None) for size in shape):
         raise GraphError(f"{label} is not built, or does not record its inputs. {_WRAP_IT}")
-    return tf.keras.Input(shape[1:], dtype=model.input_dtype, name="inputs")
+    return keras.Input(shape[1:], dtype=model.input_dtype, name="inputs")
 
 
 def _from_concrete_function(function: Any, label: str, input_names: list[str] | None = None) -> LoadedModel:
@@ -94,6 +93,7 @@ def _from_concrete_function(function: Any, label: str, input_names: list[str] | 
         ) from None
     values: dict[str, np.ndarray] = {}
     names: set[str] = set()
+    init_ops = []
     for placeholder, captured in zip(captures, function.captured_inputs, strict=True):
         node = nodes[placeholder.op.name]
         if (variable := variables.get(id(captured))) is not None:
@@ -103,10 +103,12 @@ def _from_concrete_function(function: Any, label: str, input_names: list[str] | 
             set_node(node, "VarHandleOp", dtype=dtype, shape=shape, shared_name=AttrValue(s=name.encode()))
         elif captured.dtype.as_datatype_enum in TYPE_NUMBERS.values() or captured.dtype == tf.string:
             set_node(node, "Const", **constant_attrs(np.asarray(captured.numpy())))
+        elif captured.dtype == tf.resource and (initializer := tables.capture(graph, node, captured)):
+            init_ops.append(initializer)
         else:
             raise UnsupportedError(
-                f"{label} uses '{node.name}', a lookup table or another resource that is not a variable. "
-                "Do the lookup outside the model, and pass its result in."
+                f"{label} uses '{node.name}', which is neither a variable nor a lookup table that holds scalars. "
+                "Use it outside the model, and pass the result in."
             )
 
     if input_names is None:
@@ -121,7 +123,8 @@ def _from_concrete_function(function: Any, label: str, input_names: list[str] | 
     keys = map(str, sorted(results)) if is_flat_dict else (f"output_{i}" for i in range(len(function.outputs)))
     outputs = {key: Endpoint(output.name) for key, output in zip(keys, function.outputs, strict=True)}
     effects = tuple(sorted(op.name for op in function.graph.control_outputs))
-    return LoadedModel(label, graph, {"serving_default": StoredSignature(inputs, outputs, effects)}, values.get)
+    signatures = {"serving_default": StoredSignature(inputs, outputs, effects)}
+    return LoadedModel(label, graph, signatures, values.get, tuple(init_ops))
 
 
 def _argument_name(node: Any) -> str:

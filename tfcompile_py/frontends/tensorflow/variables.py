@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
 
 import numpy as np
 
@@ -33,12 +32,10 @@ class Variables:
         self._source = source
         self._limits = limits
         self._total_bytes = 0
-        copies = [
-            replace(s, graph=graphs.prune(s.graph, s.feed_nodes + s.roots), weights={**s.weights}) for s in selections
-        ]
+        copies = [selection.pruned() for selection in selections]
         for selection in copies:
             convert_reference_variables(selection.graph, selection.fetch_nodes)
-        traces = [handles.trace_variables(selection.graph) for selection in copies]
+        traces = [handles.trace_resources(selection.graph, "VarHandleOp", handles.READING_OPS) for selection in copies]
         self._handles = {name: uses.handles[0] for trace in traces for name, uses in trace.items()}
         self._writers = {name: uses.writer for trace in traces for name, uses in trace.items() if uses.writer}
 
