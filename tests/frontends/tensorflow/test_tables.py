@@ -218,3 +218,11 @@ def test_inspect_writes_a_config_that_feeds_what_strings_become(keras, tmp_path)
     model = compile_numpy(tmp_path / "saved", tmp_path / "first.pbtxt", batch_sizes=[4])
     text = tf.constant([["a", "z", ""]] * 4)
     assert_array_equal(model(IDS, words(text))[0], network([text, tf.constant(IDS)]))
+
+
+def test_lookups_and_hashes_along_a_run_time_size():
+    table = tf.lookup.StaticVocabularyTable(tf.lookup.KeyValueTensorInitializer(np.int64([7, 42]), np.int64([0, 1])), 5)
+    function = tf.function(lambda x: table.lookup(x[x > 0]), input_signature=[tf.TensorSpec(IDS.shape, tf.int64)])
+    model = compile_numpy(function)
+    for x in (IDS, IDS * 0):
+        assert_agree(model, function, x)
