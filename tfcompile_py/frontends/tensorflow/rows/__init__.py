@@ -55,9 +55,9 @@ def _obstacle(name: str, fact: Fact) -> str | None:
 
 
 def _is_empty(usual: Fact, when_empty: Fact) -> bool:
-    """Whether a fetch has no rows for an empty batch, as far as it has a shape then."""
+    """Whether a fetch has no rows for an empty batch, as far as its shape is known then."""
     if not isinstance(when_empty, Tensor) or (shape := when_empty.shape) is None:
         return True
     if not isinstance(usual, Tensor) or not usual.rows or len(shape) != len(usual.dims):
         return False
-    return shape[0] == 0 and all(size in (None, other) for size, other in zip(shape[1:], usual.dims[1:], strict=True))
+    return all(size in (None, other) for size, other in zip(shape, (0, *usual.dims[1:]), strict=True))
