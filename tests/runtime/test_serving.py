@@ -1,4 +1,7 @@
+import copy
+import inspect
 import os
+import signal
 import subprocess
 import sys
 import threading
@@ -13,6 +16,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 import tfcompile_py
 from tests.support import modules
 from tests.support.modules import tf
+from tfcompile_py.runtime import native
 
 ROOT = Path(__file__).parents[2]
 
@@ -80,6 +84,47 @@ def test_a_forked_child_starts_workers_of_its_own_which_sleep_when_idle():
     for _ in range(20):
         assert_allclose(model(-x)[0], -expected, atol=1e-6)
     assert os.waitpid(child, 0)[1] == 0
+
+
+def test_a_child_that_is_forked_during_a_call_gets_whole_state_and_a_working_pool():
+    early, late = (tf.Variable(0.0, name=name) for name in ("early", "late"))
+    kernel = modules.weights(256, 256)
+
+    def step(x):
+        y = tf.while_loop(lambda i, _: i < 20, lambda i, y: (i + 1, tf.tanh(y @ kernel)), (0, x + early.assign_add(1)))
+        return late.assign_add(tf.cast(y[1][0, 0] < 2, tf.float32))
+
+    model, x = tfcompile_py.compile(modules.traced(step, x=[192, 256]), threads=2), modules.weights(192, 256)
+    stop = threading.Event()
+
+    def serve():
+        while not stop.wait(1e-4):
+            model(x)
+
+    (server := threading.Thread(target=serve)).start()
+    try:
+        for _ in range(5):
+            time.sleep(0.01)
+            if (child := os.fork()) == 0:
+                healthy = False
+                try:
+                    signal.alarm(60)
+                    healthy = model.state["early"] == model.state["late"] == model(x)[0] - 1
+                finally:
+                    os._exit(0 if healthy else 1)
+            assert os.waitpid(child, 0)[1] == 0
+    finally:
+        stop.set()
+        server.join()
+
+
+def test_without_the_gil_calls_do_not_go_through_the_generated_entry_point(monkeypatch):
+    model = modules.network("mlp")
+    assert inspect.isbuiltin(model.__call__)
+    monkeypatch.setattr(native, "_HAS_GIL", False)
+    free, x = copy.copy(model), modules.weights(3, 6)
+    assert not inspect.isbuiltin(free.__call__)
+    assert_array_equal(free(x)[0], model(x)[0])
 
 
 def test_loading_and_unpickling_need_neither_tensorflow_nor_jax_nor_a_compiler(tmp_path):

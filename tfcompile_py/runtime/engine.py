@@ -12,6 +12,8 @@ import numpy as np
 from tfcompile_py.artifacts.artifact import Artifact
 
 _engines: "weakref.WeakSet[Engine]" = weakref.WeakSet()
+_forking = threading.Lock()  # Keeps the set as it is during a fork.
+_paused: list["Engine"] = []
 
 
 class Engine(ABC):
@@ -24,7 +26,8 @@ class Engine(ABC):
         self.variables: dict[str, np.ndarray] = {}
         self.random: np.ndarray | None = None
         self.lock = threading.RLock()  # Held by whatever touches the state.
-        _engines.add(self)
+        with _forking:
+            _engines.add(self)
 
     @property
     def state(self) -> list[np.ndarray]:
@@ -51,10 +54,26 @@ def leading_part(buffer: np.ndarray, shape: Sequence[int]) -> np.ndarray:
     return buffer.reshape(-1)[: np.prod(shape, dtype=np.int64)].reshape(shape)
 
 
-def _forget_other_threads() -> None:
-    for engine in _engines:
-        engine.lock = threading.RLock()
+def _pause() -> None:
+    """A call updates the state in place, so a child that is forked during one would get it half done."""
+    _forking.acquire()
+    for engine in list(_engines):
+        engine.lock.acquire()
+        _paused.append(engine)
+
+
+def _resume() -> None:
+    while _paused:
+        _paused.pop().lock.release()
+    _forking.release()
+
+
+def _resume_alone() -> None:
+    """The old locks remember waiting threads that the child does not have."""
+    while _paused:
+        _paused.pop().lock = threading.RLock()
+    _forking.release()
 
 
 if hasattr(os, "register_at_fork"):
-    os.register_at_fork(after_in_child=_forget_other_threads)
+    os.register_at_fork(before=_pause, after_in_parent=_resume, after_in_child=_resume_alone)

@@ -2,6 +2,7 @@
 
 import ctypes
 import sys
+import sysconfig
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -19,6 +20,8 @@ from tfcompile_py.target import why_not_runnable
 
 # Handing over the GIL can cost milliseconds when other threads want it, so a few microseconds of work keep it.
 _BRIEF_WORK = 200_000
+# The generated entry point relies on the GIL to have a workspace, and its arguments, to itself.
+_HAS_GIL = not sysconfig.get_config_var("Py_GIL_DISABLED")
 _RANDOM_BYTES = 16
 _ADDRESS = ctypes.c_void_p
 _CALL = ctypes.CFUNCTYPE(ctypes.c_int32, ctypes.c_int32, ctypes.c_int64, _ADDRESS, _ADDRESS, _ADDRESS)
@@ -107,7 +110,7 @@ class NativeEngine(Engine):
             if not any(port.bounded for port in signature.fetches):
                 brief_rows = 0 if work is None else _BRIEF_WORK // max(work, 1)
                 routes.append(entry.Route(index, signature, self._state_addresses(index), brief_rows))
-        if not routes:
+        if not routes or not _HAS_GIL:
             return call
         callee = entry.Callee(self._address("call"), self._pool, self._idle_workspaces)
         return entry.make_entry(callee, routes, results_type, call)
