@@ -12,7 +12,10 @@ SHARED_NOISE = "draws random numbers that all rows share"
 
 @dataclass(frozen=True)
 class Flaw:
-    """The value may mix rows, or depend on their number or order. That is harmless until a result needs it."""
+    """The value may mix rows, or depend on their number or order. That is harmless until a result needs it.
+
+    A subclass says more about one value, so what follows from that value gets a plain Flaw.
+    """
 
     reason: str
 

@@ -277,6 +277,10 @@ DEPENDENT = {
     "a table by place": (SIZE, lambda x, _: x + tf.slice(tf.ones([99, 1, 1]), [0] * 3, [rows(x), 1, 1], "culprit")),
     "a mask by place": (PLACE, lambda x, _: tf.less(tf.range(rows(x)), 100, name="culprit")),
     "squeezed": ("batch", lambda x, _: tf.reshape(tf.reduce_sum(tf.squeeze(x, name="culprit"), 1), [-1, 6])),
+    "row 0 if there are several": (
+        SIZE,
+        lambda x, _: tf.gather(x, tf.where(~tf.greater(rows(x), 1, "culprit"), tf.range(rows(x)), 0)),
+    ),
     "a band": (MIXES, lambda x, _: tf.linalg.band_part(x[:, 0], 100, 100, name="culprit")),
     "a range from the data": (MIXES, lambda x, _: tf.raw_ops.QuantizeAndDequantizeV2(**UNRANGED, input=x)),
     "noise by place": (SIZE, lambda x, _: x * tf.raw_ops.StatelessRandomUniform(**SEEDED, shape=tf.shape(x))),

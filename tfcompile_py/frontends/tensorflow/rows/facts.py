@@ -169,10 +169,10 @@ def _join_tensors(first: Tensor, second: Tensor, subject: str) -> Fact:
         return Flaw(f"{subject} {SIZED}") if first.is_sized or second.is_sized else Tensor(shape, fill=fill)
 
     def entry(one: Entry, other: Entry) -> Entry:
-        if one == other or isinstance(one, Flaw):
+        if one == other:
             return one
-        if isinstance(other, Flaw):
-            return other
+        if flaws := [each for each in (one, other) if isinstance(each, Flaw)]:
+            return Flaw(flaws[0].reason)
         return Flaw(f"{subject} {SIZED}") if isinstance(one, Size) or isinstance(other, Size) else None
 
     return holding(np.frompyfunc(entry, 2, 1)(first.table, second.table))

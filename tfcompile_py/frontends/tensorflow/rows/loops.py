@@ -59,7 +59,7 @@ def bound(call: Call) -> list[Fact] | None:
     else:
         for fact, other in (first, second), (second, first):
             if isinstance(fact, _UntilLongest if call.op == "LogicalAnd" else _Longest) and _is_shared_scalar(other):
-                return [fact]
+                return [replace(fact)]
     return None
 
 

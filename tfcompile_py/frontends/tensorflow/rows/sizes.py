@@ -106,7 +106,7 @@ def _size(share: int, offset: int) -> Entry:
 def _symbolic(call: Call, op: str, *operands: Entry) -> Entry:
     for operand in operands:
         if isinstance(operand, Flaw):
-            return operand
+            return Flaw(operand.reason)
     if None in operands:
         return call.blame(SIZED) if any(isinstance(operand, Size) for operand in operands) else None
     if op in ("Cast", "Neg", "Abs") and call.output_types[0] in _INTEGERS:
