@@ -209,6 +209,10 @@ def convert(operand: Array, *, call: Call) -> Array:
 def bitcast_convert(operand: Array, *, call: Call) -> Array:
     source, target = call.op.operands[0].dtype, call.op.result.dtype
     operand = operand.astype(source, copy=False)
+    if source.kind == "b" and target.kind != "b":  # A bool is one bit.
+        return np.packbits(operand, axis=-1, bitorder="little").view(target)[..., 0]
+    if target.kind == "b" and source.kind != "b":
+        return np.unpackbits(np.ascontiguousarray(operand[..., None]).view(np.uint8), axis=-1, bitorder="little")
     if source.itemsize > target.itemsize:
         return np.ascontiguousarray(operand[..., None]).view(target)
     if source.itemsize < target.itemsize:

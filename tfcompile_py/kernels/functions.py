@@ -11,6 +11,7 @@ import numpy as np
 from tfcompile_py.llvm.builder import Expr
 
 _EXPM1 = (0.499999982, 0.166665435, 0.0416672004, 0.00836653815, 0.00138825181)  # (e^r - 1 - r) / r^2, |r| < ln(2)/2
+_EXP = (1.0, 1.0, 0.500001951, 0.16666787, 0.0416245192, 0.00834149446, 0.00160219254)  # -ln(2)/2 < r < ln(2)
 _ERF_NUMERATOR = (1.12837915, 0.190406889, 0.052748785, 0.00376563667, 0.000284883444, 2.05008766e-06)
 _ERF_DENOMINATOR = (1.0, 0.502076453, 0.114109292, 0.0149692559, 0.0011625408, 3.80917565e-05)  # erf(x) / x, in x^2
 _ERFC_NUMERATOR = (1.0, 1.015452868, 0.471202739, 0.094034971)
@@ -39,20 +40,21 @@ def _power_of_two(biased: Expr) -> Expr:
     return (biased.view(np.int32) << _MANTISSA_BITS).view(np.float32)
 
 
-def _reduce(x: Expr, power: int) -> tuple[Expr, Expr]:
-    """Split x into n ln(2) + r, and return r and 2^(n + power)."""
+def _reduce(x: Expr, power: int, most: int | None = None) -> tuple[Expr, Expr]:
+    """Split x into n ln(2) + r, with n up to `most`, and return r and 2^(n + power)."""
     b = x.b
     rounder = _ROUNDER + 127 + power
     biased = b.multiply_add(x, 1 / math.log(2), rounder)
+    biased = biased if most is None else b.minimum(biased, rounder + most)
     n = biased - rounder
     r = b.multiply_add(n, -_LN2_LOW, b.multiply_add(n, -_LN2_HIGH, x))
     return r, _power_of_two(biased)
 
 
 def exp(x: Expr) -> Expr:
-    # Half the scale and twice the polynomial, as 2^128 is no float. At the lower limit the scale is zero.
-    r, half_scale = _reduce(_clamp(x, -87.4, 89.0), -1)
-    return _polynomial(r, [2 * coefficient for coefficient in (1.0, 1.0, *_EXPM1)]) * half_scale
+    # At the lower limit the scale is zero. 2^128 is no float, so from there on r grows, until the product overflows.
+    r, scale = _reduce(x.b.maximum(x, -88.0), 0, most=127)
+    return _polynomial(r, _EXP) * scale
 
 
 def _scaled_expm1(x: Expr, power: int) -> Expr:

@@ -66,6 +66,48 @@ def small_power(e: Editor, op: Op) -> Value | None:
     return square if exponent == 2 else e.op("multiply", square, base)
 
 
+@rewrites("power")
+def integer_power(e: Editor, op: Op) -> Value | None:
+    """XLA looks only at the six lowest bits of an exponent."""
+    base, exponent = op.operands
+    if base.dtype.kind not in "iu":
+        return None
+    known, limits = e.array(exponent), np.iinfo(base.dtype)
+    least, most = (limits.min, limits.max) if known is None else (int(known.min()), int(known.max()))
+    if least >= 0 and most < 64:
+        return None
+    zero, one = (e.constant(number, base.dtype, base.shape) for number in (0, 1))
+    result, square = one, base
+    for bit in range(most.bit_length() or 1):
+        is_set = e.compare("NE", e.op("and", exponent, e.constant(1 << bit, base.dtype, base.shape)), zero)
+        result, square = (
+            e.op("select", is_set, e.op("multiply", result, square), result),
+            e.op("multiply", square, square),
+        )
+    if least >= 0:
+        return result
+    # Only 1 and -1 have a reciprocal that is an integer.
+    vanishes = e.op("and", e.compare("LT", exponent, zero), e.compare("NE", e.op("abs", base), one))
+    return e.op("select", vanishes, zero, result)
+
+
+@rewrites("bitcast_convert")
+def pack_bools(e: Editor, op: Op) -> Value | None:
+    """A bool is one bit in StableHLO, and a byte in XLA."""
+    (operand,), packs = op.operands, op.result.dtype != bool
+    if (operand.dtype == bool) != packs:
+        return None
+    flags, words = (operand, op.result) if packs else (op.result, operand)
+    unsigned, last = np.dtype(f"uint{8 * words.dtype.itemsize}"), len(words.shape)
+    places = e.constant(1 << np.arange(flags.shape[-1], dtype=unsigned), unsigned, flags.shape)
+    zeros = e.constant(0, unsigned, flags.shape)
+    if packs:
+        bits = e.reduce("or", e.op("select", operand, places, zeros), 0, [last])
+        return e.op("bitcast_convert", bits, shape=words.shape, dtype=words.dtype)
+    bits = e.op("bitcast_convert", operand, shape=words.shape, dtype=unsigned)
+    return e.compare("NE", e.op("and", e.broadcast(bits, flags.shape, range(last)), places), zeros)
+
+
 @rewrites("batch_norm_inference", "batch_norm_training")
 def expand_batch_norm(e: Editor, op: Op) -> list[Value] | None:
     if not is_f32(op):

@@ -22,6 +22,7 @@ from tfcompile_py.host.xla_flags import xla_flags_hidden
 from tfcompile_py.protos import xla_executable_pb2 as pb
 from tfcompile_py.protos.xla_options_pb2 import BuildOptions, CompileOptions, DebugOptions
 from tfcompile_py.schedule.prepare import OPAQUE_CALL
+from tfcompile_py.schedule.shielding import shield_arithmetic
 from tfcompile_py.schedule.steps import Function
 
 _EXPORTED_FUNCTION = re.compile(r'^define (?!internal|private)[^@]*@"?([^"(]+)', re.MULTILINE)
@@ -33,12 +34,12 @@ def compile_module(
     module: str, nodes: Mapping[str, str], dump_dir: Path | None
 ) -> tuple[pb.Executable, dict[str, Function]]:
     """`nodes` has the names that an error shows in place of the module's locations."""
-    client = _client()
+    client, shielded = _client(), shield_arithmetic(module)
 
     with tempfile.TemporaryDirectory(prefix="tfcompile-py-") as folder:
         options = _jax.CompileOptions.ParseFromString(_options(folder).SerializeToString())
         try:
-            compiled = client.compile_and_load(module, _jax.DeviceList(tuple(client.devices())), options)
+            compiled = client.compile_and_load(shielded, _jax.DeviceList(tuple(client.devices())), options)
         except _jax.JaxRuntimeError as error:
             reason = re.sub(r"\w+", lambda word: nodes.get(word[0], word[0]), str(error)[:1000])
             raise UnsupportedError(f'XLA cannot compile the model ({reason}); try backend="numpy"') from None

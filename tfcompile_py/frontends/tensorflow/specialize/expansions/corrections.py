@@ -13,7 +13,10 @@ from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
 @expands("Cast", ignoring=["Truncate"])
 def cast(x: tf.Tensor, *, DstT: tf.DType) -> tf.Tensor | None:
-    """A float that a narrow integer cannot hold wraps in TensorFlow, and saturates in XLA."""
+    """TensorFlow looks only at a real part. A float that a narrow integer cannot hold wraps, where XLA saturates."""
+    if x.dtype.is_complex and (DstT.is_bool or DstT.is_integer):
+        real = tf.math.real(x)
+        return tf.cast(real, DstT) if (narrow := cast(real, DstT=DstT)) is None else narrow
     return tf.cast(tf.cast(x, tf.int32), DstT) if x.dtype.is_floating and DstT.is_integer and DstT.size < 4 else None
 
 

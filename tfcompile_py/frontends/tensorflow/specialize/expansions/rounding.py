@@ -17,5 +17,5 @@ def divided(x: tf.Tensor, divisor: tf.Tensor | float) -> tf.Tensor:
 
 
 def unfused(product: tf.Tensor) -> tf.Tensor:
-    """Keep an f32 product out of a fused multiply-add, which would skip its rounding."""
-    return tf.where(tf.math.is_nan(product), np.float32("nan"), product)
+    """Keep a product out of a fused multiply-add, which would skip its rounding."""
+    return tf.where(tf.math.is_nan(product), tf.constant(np.nan, product.dtype), product)
