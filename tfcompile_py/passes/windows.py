@@ -7,9 +7,11 @@ import numpy as np
 from tfcompile_py.ir import Op, Value
 from tfcompile_py.ir.slide import Slide
 from tfcompile_py.ir.view import View
-from tfcompile_py.passes.graph import RESHAPING, is_tuned
+from tfcompile_py.passes.graph import RESHAPING, combiner, is_tuned
 from tfcompile_py.passes.rewriter import Editor, rewrites
 from tfcompile_py.passes.shapes import edges, take
+
+_MOST_RESIDUES = 64  # A transposed convolution gets code for each residue of its strides.
 
 
 def channels_last(rank: int) -> dict[str, object]:
@@ -147,3 +149,47 @@ def repeat_channels(e: Editor, op: Op) -> Value | None:
         return None
     repeated = e.broadcast(image, (*image.shape, filters // image.shape[-1]), range(len(image.shape)))
     return e.again(op, e.reshape(repeated, (*image.shape[:-1], filters)), weights, feature_group_count=filters)
+
+
+@rewrites("convolution")
+def residues_as_filters(e: Editor, op: Op) -> Value | None:
+    """A transposed convolution with long strides is a plain one whose filters each make a block of pixels."""
+    (image, weights), slides = op.operands, slides_of(op)
+    if not slides or math.prod(s.spacing for s in slides) <= _MOST_RESIDUES or op.attributes["feature_group_count"] > 1:
+        return None
+    if any((s.stride, s.dilation) != (1, 1) or s.taps % s.spacing or s.before < s.spacing - 1 for s in slides):
+        return None
+    rank, (channels, filters), block = len(slides), weights.shape[-2:], [s.spacing for s in slides]
+    shifts = [(-1 - s.before) % s.spacing for s in slides]  # Where the result starts within the first block.
+    plain = [
+        Slide(s.taps // s.spacing, -(-(s.outputs + shift) // s.spacing), before=(s.before + shift) // s.spacing)
+        for s, shift in zip(slides, shifts, strict=True)
+    ]
+    split = e.reshape(weights, [*(n for s in slides for n in (s.taps // s.spacing, s.spacing)), channels, filters])
+    inner = tuple(range(1, 2 * rank, 2))
+    moved = e.transpose(e.op("reverse", split, dimensions=inner), [*range(0, 2 * rank + 1, 2), *inner, 2 * rank + 1])
+    wide = e.reshape(moved, [*moved.shape[: rank + 1], math.prod(block) * filters])
+    batch, counts = image.shape[0], [slide.outputs for slide in plain]
+    padding = tuple((s.before, s.reach - s.before - size) for s, size in zip(plain, image.shape[1:-1], strict=True))
+    blocks = e.again(op, image, wide, shape=(batch, *counts, wide.shape[-1]), padding=padding, lhs_dilation=(1,) * rank)
+    order = [0, *(n for axis in range(1, rank + 1) for n in (axis, axis + rank)), 2 * rank + 1]
+    pixels = e.transpose(e.reshape(blocks, [batch, *counts, *block, filters]), order)
+    whole = e.reshape(pixels, [batch, *(count * size for count, size in zip(counts, block, strict=True)), filters])
+    return take(e, whole, [0, *shifts, 0], op.result.shape)
+
+
+@rewrites("reduce_window")
+def count_taps(e: Editor, op: Op) -> Value | None:
+    """An average pool counts the pixels in its windows by summing ones, which XLA would take minutes to fold."""
+    a, operand = op.attributes, op.operands[0]
+    if combiner(op) != "add" or e.number(operand) != 1 or e.number(op.operands[1]) != 0:
+        return None
+    if set(a["base_dilations"]) != {1}:
+        return None
+    total = np.ones((), np.int64)
+    for axis, size in enumerate(operand.shape):
+        starts = np.arange(op.result.shape[axis]) * a["window_strides"][axis] - a["padding"][axis][0]
+        places = np.add.outer(starts, np.arange(a["window_dimensions"][axis]) * a["window_dilations"][axis])
+        counts = ((places >= 0) & (places < size)).sum(1)
+        total = np.multiply.outer(total, counts if np.ptp(counts) else counts[:1])
+    return e.constant(total, op.result.dtype, op.result.shape)
