@@ -33,6 +33,7 @@ class _Function:
     parameters: list[_Parameter]  # All but the workspace and the pool.
     buffers: list[str]
     counts: dict[str, int]
+    quantization: dict[str, str]  # Macros for the scales and zero points.
 
 
 @dataclass(frozen=True)
@@ -65,13 +66,16 @@ def template(name: str) -> jinja2.Template:
 def _function(layout: Layout, index: int) -> _Function:
     routine = layout.routines[index]
     signature, stem = routine.signature, routine.symbol.replace(f"{layout.prefix}_run", layout.prefix, 1)
-    arrays, true_shapes, counts = [], [], {}
+    arrays, true_shapes, counts, quantization = [], [], {}, {}
     for role, qualifier, ports in ("feed", "const ", signature.feeds), ("fetch", "", signature.fetches):
         for port, name in zip(ports, unique_identifiers(port.name for port in ports), strict=True):
             note = f"{string_literal(port.name if port.named else port.tensor or port.name)} {describe_type(port)}"
             arrays.append(_Parameter(f"{qualifier}{c_type(port.dtype)} *", f"{role}_{name}", note))
             parts = 2 if port.dtype.kind == "c" else 1
             counts[f"{stem}_{role}_{name}_count".upper()] = abs(math.prod(port.shape)) * parts
+            if port.scale is not None:
+                quantization[f"{stem}_{role}_{name}_scale".upper()] = f"{port.scale:#.9g}f"
+                quantization[f"{stem}_{role}_{name}_zero_point".upper()] = f"({port.zero_point})"
             if port.bounded:
                 note = f"receives the true shape of {role}_{name}, as int64[{len(port.shape)}]"
                 true_shapes.append(_Parameter("int64_t *", f"shape_{name}", note))
@@ -81,7 +85,7 @@ def _function(layout: Layout, index: int) -> _Function:
     state = [_Parameter("void *", "state", f"set up by {layout.prefix}_reset")] if layout.state_bytes else []
     buffers = [f"(void *)(uintptr_t){parameter.name}" for parameter in arrays + true_shapes]
     buffers += [f"(char *)state + {offset}" for offset in offsets]
-    return _Function(index, routine, batch + arrays + true_shapes + state, buffers, counts)
+    return _Function(index, routine, batch + arrays + true_shapes + state, buffers, counts, quantization)
 
 
 def _chooser(name: str, functions: Sequence[_Function]) -> _Chooser | None:

@@ -13,7 +13,8 @@ from tfcompile_py.frontends.tflite.selection import Selection
 from tfcompile_py.frontends.tflite.variables import handle_name, tensor_variable_name
 from tfcompile_py.ir.signature import Signature, Variable
 
-_ONLY_IN_XNNPACK = "custom operator Convolution2DTransposeBias"
+# LiteRT's reference kernels lack the first, and end the second's window one channel early.
+_NEED_USUAL_KERNELS = ("custom operator Convolution2DTransposeBias", "LOCAL_RESPONSE_NORMALIZATION")
 
 
 class LiteRT:
@@ -42,11 +43,14 @@ class LiteRT:
         except ImportError:
             raise UnsupportedError("verifying a .tflite file needs LiteRT: pip install ai-edge-litert") from None
 
-        needs_xnnpack = any(operator.name == _ONLY_IN_XNNPACK for operator in self._selection.operators)
+        usual = any(
+            operator.name in _NEED_USUAL_KERNELS or any(tensor.is_blockwise for tensor in operator.operands)
+            for _, operator in self._selection.model.reach(self._selection.subgraph, self._selection.operators)
+        )
         try:
             interpreter = Interpreter(
                 model_content=self._file.content,
-                experimental_op_resolver_type=OpResolverType.AUTO if needs_xnnpack else OpResolverType.BUILTIN_REF,
+                experimental_op_resolver_type=OpResolverType.AUTO if usual else OpResolverType.BUILTIN_REF,
                 experimental_preserve_all_tensors=keep_tensors,
             )
             for feed, port in zip(self._selection.feeds, self._signature.feeds, strict=True):

@@ -36,6 +36,10 @@ class Tensor:
         return self.quantization is not None and self.dtype is not None and self.dtype.name in _QUANTIZED_KINDS
 
     @property
+    def is_blockwise(self) -> bool:
+        return self.quantization is not None and self.quantization.block > 0
+
+    @property
     def kind(self) -> str:
         """Its type as an operand, such as "float32", or "qint8" for int8 with a scale."""
         return "q" * self.is_quantized + (self.type if self.dtype is None else self.dtype.name)

@@ -136,7 +136,7 @@ def fully_connected(n: Node) -> Value:
     require(not options.keepNumDims or shape[-1] == depth, "its weights do not fit its input")
     rows = to_real(w, w.reshape(n.stored(0), (-1, depth)), n.tensor(0))
     if is_dynamic_range(n, 0, 1):
-        rows = round_to_bytes(w, rows, [1], options.asymmetricQuantizeInputs)
+        rows = round_to_bytes(w, rows, [1], options.asymmetricQuantizeInputs or n.tensor(1).is_blockwise)
     result = to_stored(w, activate(w, add_bias(n, w.project(rows, weights), 2, 0, 1), options), n.output)
     return w.reshape(result, (*shape[:-1], weights.shape[0])) if options.keepNumDims else result
 

@@ -116,13 +116,15 @@ class _Lstm:
         if not self.has_norms:
             biases = [real_bias(n, first + 11 + gate, n.tensor(0), n.tensor(first + gate)) for gate in gates]
             inputs = n.w.add(inputs, n.w.concatenate(biases, 0))
+        saturate = self._saturation(gates)
+        inputs = saturate(n.w, inputs)
         recur = _Product(n, [first + 4 + gate for gate in gates], options)
         finish = {gate: self._gate(gate) for gate in gates}
         project = self._projection()
         hidden_tensor, cell_tensor = n.tensor(self.hidden), n.tensor(self.hidden + 1)
 
         def step(w: Builder, row: Value, hidden: Value, cell: Value) -> list[Value]:
-            sums, units = w.add(row, recur(w, to_real(w, hidden, hidden_tensor))), cell.shape[1]
+            sums, units = saturate(w, w.add(row, recur(w, to_real(w, hidden, hidden_tensor)))), cell.shape[1]
             require(sums.shape[1] == units * len(gates), "its weights do not fit its state")
             parts = {gate: w.cut(sums, 1, index * units, (index + 1) * units) for index, gate in enumerate(gates)}
             old = to_real(w, cell, cell_tensor)
@@ -135,6 +137,15 @@ class _Lstm:
             return [project(w, output), cell]
 
         return _scan(n, inputs, [self.hidden, self.hidden + 1], step, backward)
+
+    def _saturation(self, gates: Sequence[int]) -> Callable[[Builder, Value], Value]:
+        """A quantized LSTM clamps its gates' sums to 16 bits after each product that it adds."""
+        n = self.n
+        if not n.tensor(0).is_quantized:
+            return lambda w, sums: sums
+        ranges = [scale_of(n.operator.intermediates[gate])[0] * 2**15 for gate in gates] if self.has_norms else []
+        limit = np.repeat(ranges, n.stored(self.hidden + 1).shape[1]) if ranges else _GATE_RANGE
+        return lambda w, sums: w.apply("minimum", w.apply("maximum", sums, -limit), limit)
 
     def _activate(self, w: Builder, x: Value) -> Value:
         return w.op("tanh", x) if self.n.tensor(0).is_quantized else activate(w, x, self.options)
@@ -152,7 +163,8 @@ class _Lstm:
         def finish(w: Builder, x: Value, cell: Value) -> Value:
             x = w.add(x, w.multiply(cell, peephole)) if peephole else x
             x = w.add(w.multiply(_normalized(w, x), factor), bias) if self.has_norms else x
-            x = _clipped(w, x, _GATE_RANGE * n.tensor(0).is_quantized)
+            if n.tensor(0).is_quantized and (peephole or self.has_norms):
+                x = _clipped(w, x, _GATE_RANGE)
             return self._activate(w, x) if gate == _CELL else w.op("logistic", x)
 
         return finish
@@ -168,7 +180,9 @@ class _Lstm:
 
         def project(w: Builder, x: Value) -> Value:
             x = product(w, to_real(w, to_stored(w, x, gated), gated))
-            return to_stored(w, _clipped(w, w.add(x, bias) if bias else x, self.options.projClip), state)
+            x, limit = to_stored(w, w.add(x, bias) if bias else x, state), self.options.projClip
+            # LiteRT clips the integers themselves, whatever their zero point.
+            return _clipped(w, x, min(int(limit / scale_of(state)[0]), 127) if state.is_quantized else limit)
 
         return project
 

@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from tfcompile_py.frontends.tflite.builder import Builder, axis_of
+from tfcompile_py.frontends.tflite.builder import Builder, axis_of, neutral
 from tfcompile_py.frontends.tflite.node import Node, dtype_of, require, to_stored
 from tfcompile_py.frontends.tflite.ops.rules import lowers
 from tfcompile_py.ir import Value
@@ -58,10 +58,7 @@ def arg_extreme(n: Node) -> Value:
     w, x, name = n.w, n.stored(0), "maximum" if n.operator.name == "ARG_MAX" else "minimum"
     axis = axis_of(n.number(1), len(x.shape))
     if x.dtype.kind == "f":
-        # LiteRT never moves on to a NaN, nor from one that comes first.
-        best = np.inf if name == "maximum" else -np.inf
-        stand_in = w.select(w.test(w.iota(x.shape, axis), "EQ", 0), w.constant(best, x.dtype), -best)
-        x = w.select(w.test(x, "EQ", x), x, stand_in)
+        x = w.select(w.test(x, "EQ", x), x, neutral(name, x.dtype))  # LiteRT passes over NaN.
     return w.convert(first_extreme(w, name, x, axis), dtype_of(n.output))
 
 
