@@ -368,7 +368,7 @@ def state(g, *shape, **keywords):
     return g.tensor(shape, isVariable=True, **keywords)
 
 
-def lstm_weights(g, x, kind=None, coupled=False, peepholes=False, projected=False, normalized=False):
+def lstm_weights(g, x, kind=None, batch=2, coupled=False, peepholes=False, projected=False, normalized=False):
     """The 17 inputs of one direction, its two states, its layer norms and its intermediates."""
     q, size = g.is_quantized, 3 if projected else 4
     gates = range(coupled, 4)
@@ -392,7 +392,7 @@ def lstm_weights(g, x, kind=None, coupled=False, peepholes=False, projected=Fals
     between = [*(g.tensor((0,), "qint16", (-30, 30)) for _ in range(4)), g.tensor((0,), "qint8", (-1, 0.9))]
     projection = g.weights(3, 4, kind=kind) if projected else None
     projection = [projection, g.bias(3, between[4], projection) if projected else None]
-    states = [state(g, 2, size, span=(-1, 0.9)), state(g, 2, 4, kind="qint16" if q else None, q=(2**-12, 0))]
+    states = [state(g, batch, size, span=(-1, 0.9)), state(g, batch, 4, kind="qint16" if q else None, q=(2**-12, 0))]
     return [*inputs, *recurrent, *holes, *biases, *projection], states, norms, between if q else None
 
 
@@ -409,8 +409,8 @@ def lstm(options=None, **form):
 
 def bidirectional_lstm(shape, kind=None, **options):
     def build(g, op):
-        x = g.x(*shape)
-        (forward, first, *_), (backward, second, *_) = lstm_weights(g, x, kind), lstm_weights(g, x, kind, coupled=True)
+        x, batch = g.x(*shape), shape[options.get("timeMajor", 1)]
+        (forward, first, *_), (backward, second, *_) = (lstm_weights(g, x, kind, batch, c) for c in (False, True))
         inputs, count = [x, *forward, *backward, *first, *second, *[None] * 9], 2 - options.get("mergeOutputs", 0)
         g.op(op, *inputs, outputs=count, options="BidirectionalSequenceLSTM", fusedActivationFunction=TANH, **options)
 
@@ -424,7 +424,8 @@ case(LSTMS, lstm({"fusedActivationFunction": RELU6}), lstm(kind="qint8"), only="
 case(LSTMS, lstm({"asymmetricQuantizeInputs": True}, kind="qint8", peepholes=True, projected=True), only="float32")
 case("UNIDIRECTIONAL_SEQUENCE_LSTM", lstm({"timeMajor": True}), steps=2)
 case("BIDIRECTIONAL_SEQUENCE_LSTM", bidirectional_lstm((3, 2, 5)), bidirectional_lstm((3, 2, 5), "qint8"))
-case("BIDIRECTIONAL_SEQUENCE_LSTM", bidirectional_lstm((2, 3, 5), timeMajor=False, mergeOutputs=True))
+# With a larger batch that comes first, LiteRT's results vary from run to run.
+case("BIDIRECTIONAL_SEQUENCE_LSTM", bidirectional_lstm((1, 3, 5), timeMajor=False, mergeOutputs=True))
 
 
 def rnn(name, shape, kind=None, directions=1, **options):

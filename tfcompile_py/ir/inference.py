@@ -226,6 +226,12 @@ def _dynamic_update_slice(op: Op) -> Inferred:
     return _like(operand)
 
 
+def _require_coordinates(op: Op, indices: Value, axes: Sequence[int]) -> None:
+    count = (*indices.shape, 1)[op.attributes["index_vector_dim"]]
+    distinct = set(axes) & set(range(len(op.operands[0].shape)))
+    _require(op, indices.dtype.kind in "iu" and count == len(axes) == len(distinct), "an index for each indexed axis")
+
+
 @_infers("gather")
 def _gather(op: Op) -> Inferred:
     (operand, indices), a = op.operands, op.attributes
@@ -233,6 +239,7 @@ def _gather(op: Op) -> Inferred:
     _require(op, all(size <= whole for size, whole in zip(sizes, operand.shape, strict=True)), "slices that fit")
     for axis, index_axis in zip(a["operand_batching_dims"], a["start_indices_batching_dims"], strict=True):
         _require(op, operand.shape[axis] == indices.shape[index_axis], "batches of one size")
+    _require_coordinates(op, indices, a["start_index_map"])
     shape = list(_without(indices.shape, [a["index_vector_dim"]]))
     offsets = _without(sizes, (*a["collapsed_slice_dims"], *a["operand_batching_dims"]))
     for axis, size in zip(a["offset_dims"], offsets, strict=True):
@@ -244,9 +251,21 @@ def _region_results(op: Op, shape: Sequence[int]) -> list[Inferred]:
     return [Inferred(tuple(shape), result.dtype) for result in op.regions[0].results]
 
 
-@_infers("map", "scatter")
-def _computed_by_region(op: Op) -> list[Inferred]:
+@_infers("map")
+def _map(op: Op) -> list[Inferred]:
     return _region_results(op, op.operands[0].shape)
+
+
+@_infers("scatter")
+def _scatter(op: Op) -> list[Inferred]:
+    shape, indices, updates, a = op.operands[0].shape, op.operands[len(op.operands) // 2], op.operands[-1], op.attributes
+    _require_coordinates(op, indices, a["scatter_dims_to_operand_dims"])
+    places = _without(updates.shape, a["update_window_dims"])
+    _require(op, places == _without(indices.shape, [a["index_vector_dim"]]), "an update for each index")
+    room = _without(shape, (*a["inserted_window_dims"], *a["input_batching_dims"]))
+    window = [updates.shape[axis] for axis in a["update_window_dims"]]
+    _require(op, all(size <= whole for size, whole in zip(window, room, strict=True)), "windows that fit")
+    return _region_results(op, shape)
 
 
 @_infers("reduce")

@@ -91,8 +91,9 @@ def test_shapes_can_be_changed(key):
     graph = classifier("float32")
     images = graph.draw((11, 3, 4, 2), "float32", (-1, 1))
     (want,) = litert(graph.file.content())(images)
-    for shape in (11, 3, 4, 2), (-1, 3, 4, 2):
-        assert_close(interpreted(graph, shapes={key: shape})(images)[0], want)
+    model = interpreted(graph, shapes={key: [(11, 3, 4, 2), (1, 4, 4, 2)]})
+    assert_close(model(images)[0], want)
+    assert model(*graph.feeds)[0].shape == (1, 5)
 
 
 @pytest.mark.parametrize(
@@ -120,7 +121,7 @@ def test_a_config_selects_any_tensor():
     (want,) = interpreted(graph)(*graph.feeds)
     features, rows = interpreted(graph, Config([], ["conv/Relu;conv/BiasAdd", flat]))(*graph.feeds)
     np.testing.assert_array_equal(features.reshape(1, 12), rows)
-    for feed in Feed(flat, name="rows"), Feed(flat, [-1, 12], name="rows"):
+    for feed in Feed(flat, name="rows"), Feed(flat, [1, 12], name="rows"):
         tail = interpreted(graph, Config([feed], ["StatefulPartitionedCall"]))
         np.testing.assert_array_equal(tail(rows=rows)["scores"], want)
 

@@ -6,6 +6,7 @@ import math
 import numpy as np
 
 from tfcompile_py.frontends.tflite.builder import Builder
+from tfcompile_py.frontends.tflite.model import Operator
 from tfcompile_py.frontends.tflite.node import Node, dtype_of, require
 from tfcompile_py.frontends.tflite.ops.activations import RANGES, activate, unless_clipping
 from tfcompile_py.frontends.tflite.ops.rules import lowers
@@ -74,7 +75,11 @@ def cast(n: Node) -> Value:
     return n.w.convert(n.stored(0), dtype_of(n.output))
 
 
-@lowers("BITCAST")
+def _unless_to_real(operator: Operator) -> str:
+    return next((f"a {each.type} result" for each in operator.outputs if each.type.startswith(("bool", "complex"))), "")
+
+
+@lowers("BITCAST", refusal=_unless_to_real)
 def bitcast(n: Node) -> Value:
     return n.w.op("bitcast_convert", n.stored(0), dtype=dtype_of(n.output))
 
