@@ -258,7 +258,12 @@ def _map(op: Op) -> list[Inferred]:
 
 @_infers("scatter")
 def _scatter(op: Op) -> list[Inferred]:
-    shape, indices, updates, a = op.operands[0].shape, op.operands[len(op.operands) // 2], op.operands[-1], op.attributes
+    shape, indices, updates, a = (
+        op.operands[0].shape,
+        op.operands[len(op.operands) // 2],
+        op.operands[-1],
+        op.attributes,
+    )
     _require_coordinates(op, indices, a["scatter_dims_to_operand_dims"])
     places = _without(updates.shape, a["update_window_dims"])
     _require(op, places == _without(indices.shape, [a["index_vector_dim"]]), "an update for each index")

@@ -5,14 +5,13 @@ import pytest
 
 import tfcompile_py
 from tests.support.tflite_files import File, assert_matches, litert
+from tfcompile_py.frontends.protocol import Opening
+from tfcompile_py.frontends.tflite import open_sources
 
 KINDS = ["float32", "qint8", "int32"]
 
 
 def loops_in(content):
-    from tfcompile_py.frontends.protocol import Opening
-    from tfcompile_py.frontends.tflite import open_sources
-
     return sum(op.name == "while" for op in open_sources(Opening(content))[""].lower().body.walk())
 
 

@@ -13,7 +13,10 @@ from tests.support import tflite_cases
 from tests.support.building import command_line, needs, run
 from tests.support.tflite_files import File, assert_close, assert_matches, litert
 from tfcompile_py import Config, ConfigError, Feed, Fetch, GraphError, Limits
+from tfcompile_py.frontends.protocol import Opening
+from tfcompile_py.frontends.tflite import open_sources
 from tfcompile_py.frontends.tflite.ops.kinds import KINDS
+from tfcompile_py.interpreter import measures
 
 MANUAL = Path(__file__).parents[3] / "docs" / "tflite.md"
 
@@ -28,8 +31,8 @@ def classifier(kind="qint8"):
     batch = g.inner("STRIDED_SLICE", shape, [0], [1], [1], out="int32", shrinkAxisMask=1)
     sizes = g.inner("PACK", batch, g.const(-1), out="int32", valuesCount=2)
     rows = g.inner("RESHAPE", features, sizes, out=[g.tensor((1, 12), name="flat:0_int8")])
-    scores = g.tensor((1, 5), q=(0.125, -3), name="StatefulPartitionedCall:0")
-    g.op("FULLY_CONNECTED", rows, g.weights(5, 12), None, out=[scores])
+    scores = g.tensor((1, 5), q={"qint8": (0.125, -3)}.get(kind), name="StatefulPartitionedCall:0")
+    g.op("FULLY_CONNECTED", rows, g.weights(5, 12), None, out=[scores], options="FullyConnected")
     g.file.signature("serving_default", g, ["image"], ["scores"])
     return g
 
@@ -164,6 +167,17 @@ def test_verify_names_the_operator_that_differs(monkeypatch):
     g.op("ABS", g.inner("SIN", g.inner("NEG", g.x(9)), out=[g.tensor(name="wave")]))
     monkeypatch.setitem(elementwise._UNARY, "SIN", "cosine")
     assert "first node that differs is 'wave'" in str(tfcompile_py.verify(g.file.content()))
+
+
+@pytest.mark.parametrize("kind", ["float32", "qint8", "quint8", "qint16"])
+def test_the_judge_allows_for_rounding_of_integers_and_no_more(kind):
+    graph = classifier(kind)
+    source = open_sources(Opening(graph.file.content()))[""]
+    with source.judge(source.lower()) as judge:
+        (want,), (slack,) = judge.answer(graph.feeds), judge.slack(graph.feeds)
+    assert (slack == 0) == (kind == "float32")
+    assert measures.agree(want + 1, want, slack) == (kind != "float32")
+    assert not measures.agree(want + 100, want, slack)
 
 
 def test_verify_asks_for_litert_if_it_is_missing(monkeypatch):

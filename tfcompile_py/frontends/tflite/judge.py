@@ -1,6 +1,7 @@
 """LiteRT, running the selected operators of the file as they are."""
 
 import copy
+from contextlib import suppress
 from typing import Any
 
 import flatbuffers
@@ -8,13 +9,21 @@ import numpy as np
 
 from tfcompile_py.errors import GraphError, UnsupportedError
 from tfcompile_py.frontends.protocol import Arrays
+from tfcompile_py.frontends.tflite.model import Tensor
+from tfcompile_py.frontends.tflite.node import scale_of
 from tfcompile_py.frontends.tflite.schema import generated
 from tfcompile_py.frontends.tflite.selection import Selection
 from tfcompile_py.frontends.tflite.variables import handle_name, tensor_variable_name
+from tfcompile_py.interpreter import measures
 from tfcompile_py.ir.signature import Signature, Variable
 
 # LiteRT's reference kernels lack the first, and end the second's window one channel early.
 _NEED_USUAL_KERNELS = ("custom operator Convolution2DTransposeBias", "LOCAL_RESPONSE_NORMALIZATION")
+_KERNELS = ("BUILTIN_REF", "BUILTIN_WITHOUT_DEFAULT_DELEGATES", "AUTO")
+# A quantized result may be off by so many times the distance between those sets, and by so many steps more.
+_SPREADS, _STEPS = 2.5, 2
+_WIDE_STEPS = 32  # The tables of LiteRT's int16 kernels are that much coarser than their type.
+_FLOAT_SLACK = 0.02  # For a float that follows from rounded numbers: a few of 255 steps.
 
 
 class LiteRT:
@@ -22,13 +31,51 @@ class LiteRT:
         self._selection = selection
         self._signature = signature
         self._file = _Excerpt(selection, signature)
+        reached = [operator for _, operator in selection.model.reach(selection.subgraph, selection.operators)]
+        tensors = [tensor for operator in reached for tensor in (*operator.operands, *operator.outputs)]
+        self._is_quantized = any(tensor.is_quantized for tensor in tensors)
+        is_unusual = any(operator.name in _NEED_USUAL_KERNELS for operator in reached)
+        self._kernels = _KERNELS[-1:] if is_unusual or any(tensor.is_blockwise for tensor in tensors) else _KERNELS
 
     def answer(self, arguments: Arrays) -> Arrays:
-        interpreter = self._run(arguments, keep_tensors=False)
+        return self._answer(arguments, self._kernels[0])
+
+    def _answer(self, arguments: Arrays, kernels: str) -> Arrays:
+        interpreter = self._run(arguments, kernels)
         return [interpreter.get_tensor(index) for index in self._file.results]
 
+    def slack(self, arguments: Arrays) -> list[float]:
+        """For each result, the relative error that is no fault. LiteRT's sets of kernels round integers differently."""
+        if not self._is_quantized:
+            return [0.0] * len(self._file.results)
+        wanted, others = self.answer(arguments), []
+        for kernels in self._kernels[1:]:
+            with suppress(GraphError):  # XNNPACK refuses some scales.
+                others.append(self._answer(arguments, kernels))
+        steps = [self._step(fetch.tensor) for fetch in self._selection.fetches]
+        steps += [1.0 if variable.dtype.kind in "iu" else None for variable in self._signature.written]
+        slack = []
+        for index, (want, step) in enumerate(zip(wanted, steps, strict=True)):
+            spread = max((measures.largest_errors(each[index], want)[1] for each in others), default=0)
+            floor = _FLOAT_SLACK if step is None else _STEPS * step / (measures.typical_size(want) or step or 1)
+            slack.append(_SPREADS * spread + floor)
+        return slack
+
+    def _step(self, tensor: Tensor) -> float | None:
+        """The distance between the values that a fetch can have, if it is one that rounding moves it by."""
+        if tensor.dtype is not None and tensor.dtype.kind in "biu":
+            return float(tensor.is_quantized) * (_WIDE_STEPS if tensor.dtype == np.int16 else 1)
+        for operator in self._selection.operators:
+            if (
+                operator.name == "DEQUANTIZE"
+                and tensor in operator.outputs
+                and (source := operator.operands[0]).is_quantized
+            ):
+                return float(scale_of(source).max()) * (self._step(source) or 1)
+        return None
+
     def observe(self, arguments: Arrays) -> dict[str, Arrays]:
-        interpreter = self._run(arguments, keep_tensors=True)
+        interpreter = self._run(arguments, self._kernels[0], keep_tensors=True)
         return {
             operator.location: [interpreter.get_tensor(tensor.index) for tensor in operator.outputs]
             for operator in self._selection.operators
@@ -36,21 +83,17 @@ class LiteRT:
             and all(tensor.shape.count(0) == 0 for tensor in operator.outputs)
         }
 
-    def _run(self, arguments: Arrays, keep_tensors: bool) -> Any:
+    def _run(self, arguments: Arrays, kernels: str, keep_tensors: bool = False) -> Any:
         """A fresh interpreter, so that nothing but the arguments is left of earlier calls."""
         try:
             from ai_edge_litert.interpreter import Interpreter, OpResolverType
         except ImportError:
             raise UnsupportedError("verifying a .tflite file needs LiteRT: pip install ai-edge-litert") from None
 
-        usual = any(
-            operator.name in _NEED_USUAL_KERNELS or any(tensor.is_blockwise for tensor in operator.operands)
-            for _, operator in self._selection.model.reach(self._selection.subgraph, self._selection.operators)
-        )
         try:
             interpreter = Interpreter(
                 model_content=self._file.content,
-                experimental_op_resolver_type=OpResolverType.AUTO if usual else OpResolverType.BUILTIN_REF,
+                experimental_op_resolver_type=OpResolverType[kernels],
                 experimental_preserve_all_tensors=keep_tensors,
             )
             for feed, port in zip(self._selection.feeds, self._signature.feeds, strict=True):
