@@ -8,7 +8,7 @@ from tfcompile_py.ir.dataflow import uses
 from tfcompile_py.passes.graph import MOVING, Graph, combiner, is_static
 
 _LINEAR = ("add", "subtract", "multiply", "divide", "negate", "maximum", "minimum")
-_TABLED = ("logistic", "tanh", "chlo.erf", "chlo.erfc")
+_TABLED = ("logistic", "tanh", "chlo.erf", "chlo.erfc", "exponential", "exponential_minus_one")
 _POOLS = ("reduce", "reduce_window")
 
 
@@ -45,6 +45,8 @@ class Placement:
         varying = self._varying(op)
         if len(op.results) != 1 or not is_static(op) or not varying or not self._integral.issuperset(varying):
             return False
+        if op.name == "divide" and self._graph.number(op.operands[0]) is not None:
+            return varying[0] in self._tabled  # As JAX spells the logistic function.
         if op.name in ("divide", "maximum", "minimum"):
             return varying == op.operands[:1]
         if op.name in _POOLS:
