@@ -100,18 +100,6 @@ def test_keras_3_reads_its_own_hdf5(tmp_path):
     assert_allclose(run((tmp_path / "net.h5").rename(tmp_path / "net"), X), network(X), rtol=1e-5)
 
 
-def test_keras_2_subclass():
-    class Doubler(keras2.Model):
-        def call(self, x):
-            return x * 2
-
-    network = Doubler()
-    with pytest.raises(GraphError, match="is not built"):
-        sources.open_model(network)
-    network(X[:1])
-    assert_allclose(run(network, X), X * 2)
-
-
 def test_plain_layers_need_no_keras_2(without_keras2, tmp_path):
     network, x = trained(convolutional)
     assert {type(layer).__name__ for layer in network.layers} == keras_files.LAYERS_OF_BOTH

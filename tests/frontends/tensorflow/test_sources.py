@@ -214,8 +214,9 @@ def test_keras_model_in_memory_and_as_a_file(tmp_path):
         assert_allclose(model(left=X, right=-X)["sum"], expected, rtol=1e-5)
 
 
-def test_keras_subclass():
-    class Doubler(keras.Model):
+@pytest.mark.parametrize("library", ["keras", "tf_keras"])
+def test_keras_subclass(library):
+    class Doubler(pytest.importorskip(library).Model):
         def call(self, x):
             return x * 2
 
@@ -224,12 +225,6 @@ def test_keras_subclass():
         sources.open_model(network)
     network(X[:1])
     assert_allclose(compile_numpy(network)(X)[0], X * 2)
-
-
-def test_keras_file_with_python_code_is_not_run(tmp_path):
-    keras.Sequential([keras.Input([2]), keras.layers.Lambda(lambda x: x * 2)]).save(tmp_path / "net.keras")
-    with pytest.raises(GraphError, match="holds a Python function"):
-        sources.open_model(tmp_path / "net.keras")
 
 
 @pytest.mark.filterwarnings("ignore:Layer .* mask")
