@@ -44,8 +44,8 @@ def compile(
     """Compile a model, and return it ready to call or save.
 
     Args:
-        model: The path of a GraphDef, MetaGraph, SavedModel, .keras file or StableHLO module; or a GraphDef, Keras
-            model, tf.function or jax.export result. If omitted, it is looked for beside `config`.
+        model: The path of a GraphDef, MetaGraph, SavedModel, Keras file, .tflite file or StableHLO module; or a
+            GraphDef, Keras model, tf.function or jax.export result. If omitted, it is looked for beside `config`.
         config: The feeds and fetches, as the path of a tf2xla.Config, such a message, or a `Config`.
         signature: The key of a SavedModel's signature, or several keys.
         tags: The tags of a SavedModel's graph, if it has several.

@@ -22,7 +22,7 @@ Examples:
   tfcompile-py --graph graph.pb --config graph.config.pbtxt --target_triple aarch64-linux-gnu
 
 Compile a model to one object file and one header, which need only libc and libm. MODEL is a GraphDef, a MetaGraph, a
-SavedModel, a .keras file or StableHLO.
+SavedModel, a Keras file, a .tflite file or StableHLO.
 
 \b
 Other commands, each with its own --help:
