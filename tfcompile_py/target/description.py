@@ -9,7 +9,8 @@ from tfcompile_py.target.x86 import FEATURE_BITS
 TRACKED_FEATURES = {
     "x86_64": ("sse2", *FEATURE_BITS),
     "aarch64": ("neon", "dotprod"),
-    "arm": ("neon", "vfp2sp", "vfp4d16sp", "mclass"),
+    "arm": ("neon", "vfp2sp", "vfp4d16sp", "mclass", "dsp", "mve", "mve.fp"),
+    "riscv32": ("f",),
     "riscv64": ("d", "v"),
     "wasm32": ("simd128",),
 }
@@ -52,6 +53,11 @@ class Target:
         """One of linux, android, freebsd, windows, macos, ios, wasi, emscripten and none."""
         return parse_triple(self.triple).system
 
+    @property
+    def is_microcontroller(self) -> bool:
+        """Whether memory and code are scarce, and there are no caches to plan for."""
+        return self.system == "none" and self.architecture in ("arm", "riscv32") and not self.has("neon")
+
     def has(self, feature: str) -> bool:
         assert any(feature in tracked for tracked in TRACKED_FEATURES.values()), f"{feature} is not tracked"
         return feature in self.enabled
@@ -65,13 +71,16 @@ class Target:
 
 def describe(triple: Triple, cpu: str, features: str, enabled: frozenset[str]) -> Target:
     vector_bytes, registers, has_fma = _vector_unit(triple.architecture, enabled)
+    if triple.system == "none" and enabled >= {"mclass", "dsp"} and "mve" not in enabled:
+        # LLVM's older scheduler, which a generic CPU gets, spills the sums of a register tile.
+        features = ",".join(filter(None, ("+use-misched", features)))
     usual_caches = (32, 1024 if vector_bytes == 64 else 512)
     l1, l2 = next((sizes for names, sizes in _CACHES.items() if cpu.startswith(names)), usual_caches)
     return Target(
         triple.text,
         cpu,
         features,
-        pointer_bytes=4 if triple.architecture in ("arm", "wasm32") else 8,
+        pointer_bytes=4 if triple.architecture in ("arm", "riscv32", "wasm32") else 8,
         vector_bytes=vector_bytes,
         vector_registers=registers,
         has_fma=has_fma,
@@ -93,8 +102,12 @@ def _vector_unit(architecture: str, enabled: frozenset[str]) -> tuple[int, int, 
             return 16, 32, True
         case "arm" if "neon" in enabled:
             return 16, 16, "vfp4d16sp" in enabled
+        case "arm" if "mve" in enabled:
+            return 16, 8, "vfp4d16sp" in enabled
         case "arm":
             return 4, 32 if "vfp2sp" in enabled else 8, "vfp4d16sp" in enabled
+        case "riscv32":
+            return 4, 32 if "f" in enabled else 16, "f" in enabled
         case "riscv64":
             return 16 if "v" in enabled else 4, 32, "d" in enabled
         case _:  # A WebAssembly engine maps its values to as few as 16 registers.

@@ -88,10 +88,14 @@ def _cpu_and_features(triple: Triple, cpu: str) -> tuple[str, list[str]]:
             return cpu or "x86-64", []
         case "aarch64":
             return cpu or ("apple-m1" if triple.system == "macos" else "generic"), []
+        case "arm" if not cpu and triple.processor == "thumbv8.1m.main" and triple.environment.endswith("hf"):
+            return "generic", ["+mve.fp"]
         case "arm" if not cpu and triple.environment.endswith("hf"):
             return "generic", ["+vfp4d16sp" if "m" in triple.processor.partition("v")[2] else "+vfp2"]
         case "arm":
             return cpu or "generic", []
+        case "riscv32" if cpu in ("", "generic", "generic-rv32"):
+            return "generic-rv32", [f"+{letter}" for letter in (triple.extensions or "imac")[1:]]
         case "riscv64" if cpu in ("", "generic", "generic-rv64"):
             return "generic-rv64", ["+m", "+a", "+f", "+d", "+c"]
         case "wasm32":

@@ -24,12 +24,15 @@ EXAMPLES = (
     "arm64-apple-ios",
     "aarch64-linux-android",
     "thumbv7em-none-eabihf",
+    "thumbv8.1m.main-none-eabihf",
+    "riscv32imac-none-elf",
 )
 
 _ARCHITECTURES = {
     "x86_64": r"x86_64|amd64|x64",
     "aarch64": r"aarch64|arm64",
     "arm": r"(arm|thumb)(v6[kml]?|v7(a|l|r|m|em|ve)?|v8[arl]?|v8m\.(base|main)|v8\.1m\.main)?",
+    "riscv32": r"riscv32(im?a?(fd?)?c?|gc)?",
     "riscv64": r"riscv64(gc)?",
     "wasm32": r"wasm32",
 }
@@ -55,6 +58,7 @@ _SYSTEMS_OF = {
     "x86_64": {"linux", "android", "freebsd", "windows", "macos", "ios", "none"},
     "aarch64": {"linux", "android", "freebsd", "windows", "macos", "ios", "none"},
     "arm": {"linux", "android", "none"},
+    "riscv32": {"none"},
     "riscv64": {"linux", "none"},
     "wasm32": {"wasi", "emscripten", "none"},
 }
@@ -67,6 +71,7 @@ class Triple:
     architecture: str
     system: str
     environment: str
+    extensions: str = ""  # The letters that follow "riscv32".
 
     @property
     def processor(self) -> str:
@@ -88,6 +93,7 @@ def parse_triple(text: str, cpu: str = "") -> Triple:
     if architecture is None:
         raise _refusal(text, f"'{processor}' is not one of the architectures {', '.join(_ARCHITECTURES)}")
 
+    extensions = processor.removeprefix("riscv32").replace("g", "imafd") if architecture == "riscv32" else ""
     system, system_word, environment = _read_words(text, words)
     if system == "none" and architecture != "wasm32" and not (environment or "none" in words):
         raise _refusal(text, "it names no operating system")
@@ -109,7 +115,7 @@ def parse_triple(text: str, cpu: str = "") -> Triple:
     if architecture == "wasm32" and system == "none":
         system_word, environment = "unknown", ""
     normal = "-".join(filter(None, (processor, vendor, system_word, environment)))
-    return Triple(normal, architecture, system, environment)
+    return Triple(normal, architecture, system, environment, extensions)
 
 
 def _read_words(text: str, words: list[str]) -> tuple[str, str, str]:
