@@ -1,6 +1,7 @@
 """Write the function that runs a Schedule: its control flow, and a call for each kernel.
 
 The workspace holds XLA's temporaries, then the scratch of whichever plan is running, then each worker's private bytes.
+For a microcontroller, `schedule.packing` lays them out again.
 """
 
 from collections.abc import Sequence
@@ -14,10 +15,12 @@ from tfcompile_py.codegen.kernel_set import KernelSet, Parameters
 from tfcompile_py.codegen.plans import plan_step
 from tfcompile_py.codegen.profile import ProfiledStep, Profiler
 from tfcompile_py.codegen.threads import count_workers
+from tfcompile_py.kernels import Plan
 from tfcompile_py.llvm.builder import ADDRESS, Builder, Pointer
 from tfcompile_py.llvm.functions import call, define, each_case, pointer_at, weights_at
 from tfcompile_py.llvm.machine import Weights
 from tfcompile_py.schedule import random
+from tfcompile_py.schedule.packing import Needs, pack
 from tfcompile_py.schedule.steps import (
     Branch,
     Buffer,
@@ -71,7 +74,7 @@ class _Scope:
 
 def emit_driver(code: CpuCode, schedule: Schedule) -> Driver:
     writer = _Writer(code, schedule)
-    name, cycles = writer.function(schedule.steps)
+    name, cycles = writer.function(writer.steps)
     return Driver(name, writer.workspace_bytes, cycles)
 
 
@@ -79,9 +82,26 @@ class _Writer:
     """Each method that writes steps returns an estimate of their cycles."""
 
     def __init__(self, code: CpuCode, schedule: Schedule) -> None:
-        self._code, self._schedule = code, schedule
+        self._code = code
+        self._planned: dict[int, tuple[Plan, int]] = {}  # By the id of a step: its plan, and where its scratch lies.
+        if code.kernels.target.is_microcontroller and code.threads == 1:
+            schedule = self._packed(schedule)
+        self._schedule, self.steps = schedule, schedule.steps
         self._constant_offsets = [code.weights.add(constant) for constant in schedule.constants]
         self.workspace_bytes = schedule.temporary_bytes
+
+    def _packed(self, schedule: Schedule) -> Schedule:
+        plans = {
+            index: plan_step(step, self._code.kernels, 1)
+            for index, step in enumerate(schedule.steps)
+            if isinstance(step, Claimed | Library)
+        }
+        needs = {
+            i: Needs(aligned(plan.scratch_bytes) + aligned(plan.private_bytes), plan.leads) for i, plan in plans.items()
+        }
+        schedule, scratch = pack(schedule, needs)
+        self._planned = {id(schedule.steps[index]): (plan, scratch[index]) for index, plan in plans.items()}
+        return schedule
 
     def function(self, steps: Sequence[Step]) -> tuple[str, float]:
         module, target = self._code.module, self._code.kernels.target
@@ -145,13 +165,14 @@ class _Writer:
 
     def _plan(self, scope: _Scope, step: Claimed | Library) -> float:
         code = self._code
-        plan = plan_step(step, code.kernels, code.threads)
+        planned = self._planned.get(id(step))
+        plan, scratch = planned or (plan_step(step, code.kernels, code.threads), self._schedule.temporary_bytes)
         parameters = Parameters(
             [buffer.type.dtype for buffer in step.operands],
             [buffer.type.dtype for buffer in step.results],
             [constant.dtype for constant in plan.constants],
+            may_overlap=bool(plan.leads),
         )
-        scratch = self._schedule.temporary_bytes
         private, stride = scratch + aligned(plan.scratch_bytes), aligned(plan.private_bytes)
         pointers = [
             *(self._pointer(scope, buffer) for buffer in (*step.operands, *step.results)),

@@ -30,6 +30,7 @@ class Parameters:
     operands: Sequence[np.dtype]
     results: Sequence[np.dtype]
     constants: Sequence[np.dtype]
+    may_overlap: bool = False  # Whether a result may lie over an operand.
 
     @property
     def count(self) -> int:
@@ -69,7 +70,8 @@ class KernelSet:
             with define(module, self.target, _BODY, [*pointers, index, index], internal=True) as (b, arguments):
                 phase.emit(b, parameters.frame(arguments[:-2], *arguments[-2:]))
             emit_launcher(b.function, self.target, _ENTRY, phase.parts, workers, private_stride)
-        for argument in b.function.args[: parameters.count]:
+        shared = len(parameters.operands) + len(parameters.results) if parameters.may_overlap else 0
+        for argument in b.function.args[shared : parameters.count]:
             argument.add_attribute("noalias")  # It allows one buffer as two operands, since neither is written.
         return self._keep(self.generated, label, str(module))
 

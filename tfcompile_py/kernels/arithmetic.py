@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tfcompile_py.ir.view import View
-from tfcompile_py.llvm import narrow_integers
+from tfcompile_py.llvm import cortex_m, narrow_integers
 from tfcompile_py.llvm.builder import Expr, Pointer
 from tfcompile_py.llvm.short_floats import convert
 from tfcompile_py.target import Target
 
-INT32 = np.dtype(np.int32)
+INT8, INT32 = np.dtype(np.int8), np.dtype(np.int32)
+_SIXTEEN_BYTES = np.dtype([("words", np.int32, 4)], align=True)
 
 
 @dataclass(frozen=True)
@@ -44,6 +45,8 @@ class Arithmetic:
     right_cost: int = 0
     add_cost: int = 1
     spare_registers: int = 0  # For the constants and temporaries of those instructions.
+    lanes: int | None = None  # Of a vector of sums, if that is not one register.
+    tile: tuple[int, int] | None = None  # The rows and columns of sums, if general registers must hold them.
 
     def pack(self, steps: np.ndarray) -> np.ndarray:
         """[..., depth, columns] -> [..., columns]"""
@@ -88,7 +91,7 @@ class _Nibbles(Arithmetic):
 
 @dataclass(frozen=True)
 class Bytes(Arithmetic):
-    """Exact 32-bit sums of bytes, four steps at a time. The loop nests make up for the zero points."""
+    """Exact 32-bit sums of bytes, several steps at a time. The loop nests make up for the zero points."""
 
     flips: bool = False  # Whether the instruction wants the other signedness, which adds 128 or takes it away.
     left_dtype: np.dtype = INT32  # As it is multiplied.
@@ -99,10 +102,17 @@ class Bytes(Arithmetic):
         return int(self.coding.left_zero) + self.flips * (128 if self.left_dtype == np.uint8 else -128)
 
     def pack(self, steps: np.ndarray) -> np.ndarray:
-        return np.ascontiguousarray(steps.astype(np.int8, copy=False).swapaxes(-1, -2)).view(INT32)[..., 0]
+        return np.ascontiguousarray(steps.astype(np.int8, copy=False).swapaxes(-1, -2)).view(self.packed)[..., 0]
 
     def broadcast(self, first: Pointer, stride: int, piece: int, lanes: int) -> Expr:
         return self.left(first.view(np.uint8).load(4).view(INT32).shuffle([0] * lanes), piece)
+
+    def gather(self, first: Pointer, stride: int, live: int, piece: int, lanes: int) -> Expr:
+        """As `broadcast`, for steps that are apart, or of which only the last `live` may be read."""
+        word = first.b.constant(0, np.int32)
+        for step in range(self.depth - live, self.depth):
+            word |= first.view(np.uint8)[step * stride].astype(np.int32) << 8 * step
+        return self.left(word.spread(lanes), piece)
 
     def interleave(self, steps: Sequence[Expr]) -> Expr:
         """Missing steps are left as garbage, to meet weights of zero."""
@@ -136,8 +146,95 @@ def _alternate_bytes(words: Expr, odd: int, dtype: np.dtype) -> Expr:
     return ((halves if odd else halves << 8) >> 8).view(np.int16)
 
 
+class _SingleBytes(Bytes):
+    """One step at a time, for a core with nothing better."""
+
+    def broadcast(self, first: Pointer, stride: int, piece: int, lanes: int) -> Expr:
+        return first.load(1).astype(INT32)
+
+    def gather(self, first: Pointer, stride: int, live: int, piece: int, lanes: int) -> Expr:
+        return self.broadcast(first, stride, piece, lanes)
+
+    def right(self, packed: Expr, piece: int) -> Expr:
+        return packed.astype(INT32)
+
+    def weight(self, packed: Expr, step: int) -> Expr:
+        return packed.astype(INT32)
+
+    def multiply_add(self, left: Expr, right: Expr, total: Expr) -> Expr:
+        return total + left * right
+
+
+class _PairsOfBytes(Bytes):
+    """Cortex-M's DSP extension, which multiplies both halves of a register."""
+
+    def left(self, packed: Expr, piece: int) -> Expr:
+        return cortex_m.alternate_bytes(packed.lane(0), piece, self.left_dtype)
+
+    def right(self, packed: Expr, piece: int) -> Expr:
+        return cortex_m.alternate_bytes(packed.lane(0), piece, INT8)
+
+    def multiply_add(self, left: Expr, right: Expr, total: Expr) -> Expr:
+        return cortex_m.add_pair(total.lane(0), left, right).spread(1)
+
+
+class _SixteenBytes(Bytes):
+    """Helium, whose vectors run along the depth and add up to one sum."""
+
+    def broadcast(self, first: Pointer, stride: int, piece: int, lanes: int) -> Expr:
+        return self.left(first.load(self.depth), piece)
+
+    def gather(self, first: Pointer, stride: int, live: int, piece: int, lanes: int) -> Expr:
+        b, dead = first.b, self.depth - live
+        if stride == 1:
+            return self.left(first.load_where(~b.first_lanes(dead, self.depth)), piece)
+        steps = [first[step * stride] for step in range(dead, self.depth)]
+        return self.left(b.vector([b.constant(0, first.dtype)] * dead + steps), piece)
+
+    def left(self, packed: Expr, piece: int) -> Expr:
+        return packed ^ 128 if self.flips else packed
+
+    def right(self, packed: Expr, piece: int) -> Expr:
+        return packed.view(INT8)
+
+    def weight(self, packed: Expr, step: int) -> Expr:
+        return packed.view(INT8).shuffle([step]).astype(INT32)
+
+    def multiply_add(self, left: Expr, right: Expr, total: Expr) -> Expr:
+        return cortex_m.add_sixteen(total.lane(0), left, right).spread(1)
+
+
+class _FourChannels(Arithmetic):
+    """Bytes that the DSP extension widens four at a time, each for a sum of its own."""
+
+    def left(self, packed: Expr, piece: int) -> Expr:
+        return cortex_m.widen_four(packed, int(self.coding.left_zero))
+
+    def right(self, packed: Expr, piece: int) -> Expr:
+        return cortex_m.widen_four(packed, int(self.coding.weight_zero))
+
+
+def choose_for_channels(target: Target, coding: Coding, left: np.dtype, weights: View) -> Arithmetic:
+    """For a product in which each lane has a left operand of its own."""
+    if coding.sums != INT32 or not target.is_microcontroller:
+        return choose_arithmetic(target, coding, left, weights)
+    if target.has("dsp") and not target.has("mve"):
+        return _FourChannels(coding, weights.dtype, lanes=4)
+    return Arithmetic(coding, weights.dtype)
+
+
+def _microcontroller_bytes(target: Target, coding: Coding, left: np.dtype) -> Bytes:
+    if target.has("mve"):  # Only every other general register can hold a sum.
+        return _SixteenBytes(coding, _SIXTEEN_BYTES, 16, lanes=1, tile=(1, 4), flips=left != INT8, left_dtype=INT8)
+    if target.has("dsp"):
+        return _PairsOfBytes(coding, INT32, 4, 2, tile=(2, 2), left_dtype=left)
+    return _SingleBytes(coding, INT8, tile=(2, 2) if target.architecture == "arm" else (3, 4), left_dtype=left)
+
+
 def choose_arithmetic(target: Target, coding: Coding, left: np.dtype, weights: View, run: int = 1) -> Arithmetic:
     """`run` steps of depth follow each other evenly in the left operand."""
+    if coding.sums == INT32 and target.is_microcontroller:
+        return _microcontroller_bytes(target, coding, left)
     if coding.sums == INT32:
         wanted = narrow_integers.quad_operand(target)
         if wanted is None:

@@ -8,12 +8,13 @@ from dataclasses import dataclass, replace
 from tfcompile_py.ir.slide import Slide
 from tfcompile_py.ir.view import Run, View, merge
 from tfcompile_py.kernels.arithmetic import Coding
-from tfcompile_py.kernels.draft import Draft
+from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.formula import Formula
-from tfcompile_py.kernels.phases import side_by_side
-from tfcompile_py.kernels.plan import Phase
+from tfcompile_py.kernels.phases import run_parts, side_by_side
+from tfcompile_py.kernels.plan import Frame, Phase
 from tfcompile_py.kernels.product import multiply
 from tfcompile_py.kernels.rowwise import map_rows
+from tfcompile_py.llvm.builder import Builder
 
 
 def as_rows(image: View) -> View:
@@ -46,6 +47,10 @@ class Convolution:
         return any(slide.spacing > 1 for slide in self.slides)
 
     @property
+    def is_planar(self) -> bool:
+        return len(self.slides) == 2 and self.groups == 1 and not self.is_transposed and self.weights.is_constant
+
+    @property
     def name(self) -> str:
         return describe(f"conv {self.image.shape[-1]} channels", self.slides, self.shape)
 
@@ -55,6 +60,8 @@ class Convolution:
         return 2 * math.prod(self.shape[:-1]) * self.weights.size // spacing
 
     def phases(self, draft: Draft, out: View) -> list[Phase]:
+        if draft.target.is_microcontroller and self._suits_band():
+            return [self._through_band(draft, out)]
         pieces = self._without_zeros(out) if self.is_transposed else [(self, out)]
         products = [(piece, view) for piece, view in pieces if piece.weights.size]
         phases = [
@@ -93,6 +100,44 @@ class Convolution:
             lhs = replace(lhs, axes=(merge(positions[:-1]), merge(positions[-1:]), depth))
         rhs, coding = self._rearranged_weights(as_matrices)
         return multiply(draft, lhs, rhs, coding, arrange(out), self.epilogue.rearranged(arrange))
+
+    def _suits_band(self) -> bool:
+        image = self.image
+        if not (self.is_planar and self.weights.size and image.is_dense):
+            return False
+        is_padded = any(
+            s.before > 0 or s.reach - s.before > n for s, n in zip(self.slides, image.shape[1:], strict=False)
+        )
+        return is_padded and (image.dtype.itemsize == 1 or not self.coding.left_zero)
+
+    def _through_band(self, draft: Draft, out: View) -> Phase:
+        """Pad only the rows that one output row reads, which takes little memory."""
+        (down, across), (batches, height, width, channels) = self.slides, self.image.shape
+        image, origin, zero = draft.bind(as_rows(self.image)), max(across.before, 0), int(self.coding.left_zero)
+        padded_width = origin + max(width, across.reach - across.before)
+        band = draft.reserve("private", (down.taps, padded_width, channels), image.dtype)
+        repeated = replace(band, axes=(merge([(batches, 0)]), *band.axes))
+        in_place = replace(self, slides=(Slide(down.taps, down.outputs, stride=0), across))
+        product = in_place.multiply(draft, repeated, [0, origin], out, by_rows=True)
+        parts, row_bytes = product.parts // (batches * down.outputs), width * channels * image.dtype.itemsize
+
+        def emit(b: Builder, frame: Frame) -> None:
+            b.clear(address(frame, band), band.nbytes, zero)
+            with b.loop(frame.end, start=frame.begin) as row:
+                batch, y = divmod(row, down.outputs)
+                with b.loop(down.taps) as tap:
+                    source, place = (
+                        y * down.stride - down.before + tap * down.dilation,
+                        address(frame, band, tap, origin),
+                    )
+                    with b.either((source >= 0) & (source < height)) as (inside, outside):
+                        with inside:
+                            b.copy(place, address(frame, image, batch * height + source), row_bytes)
+                        with outside:
+                            b.clear(place, row_bytes, zero)
+                run_parts(b, frame, product, row * parts, (row + 1) * parts)
+
+        return Phase(emit, batches * down.outputs, product.cycles)
 
     def _rearranged_weights(self, change: Callable[[View], View]) -> tuple[View, Coding]:
         return change(self.weights), replace(self.coding, scales=self.coding.scales and change(self.coding.scales))

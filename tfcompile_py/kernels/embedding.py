@@ -4,7 +4,9 @@ A table that a matmul also multiplies with, or that holds nibbles, is read from 
 row is a column. The object then holds it once.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
@@ -15,7 +17,7 @@ from tfcompile_py.kernels.formula import Formula, Output
 from tfcompile_py.kernels.panels import Packed, scales_by_group
 from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame, Phase
-from tfcompile_py.kernels.sizes import LINE, ceil_divide
+from tfcompile_py.kernels.sizes import ceil_divide
 from tfcompile_py.llvm.builder import Builder, Expr, Pointer
 from tfcompile_py.llvm.short_floats import convert
 
@@ -54,8 +56,9 @@ class _EmbeddingKernel:
         self.scales = Packed(draft, scales) if scales else None
         self.group = self.width // max(scales.shape[1] - 1, 1) if scales else self.width
         is_tied_to_bytes = task.tied and task.tied.sums.kind == "i" and not task.coding.weight_zero
-        layout = Coding(np.dtype(np.int32)) if is_tied_to_bytes and self.group % 4 == 0 else task.coding
-        self.arithmetic = choose_arithmetic(draft.target, layout, np.dtype(np.uint8), task.table, self.group)
+        choose = partial(choose_arithmetic, draft.target, left=np.dtype(np.uint8), weights=task.table, run=self.group)
+        as_bytes = choose(Coding(np.dtype(np.int32)))
+        self.arithmetic = as_bytes if is_tied_to_bytes and self.group % as_bytes.depth == 0 else choose(task.coding)
         self.panels = None
         if task.tied or self.arithmetic.depth > 1 or self.group < self.width:
             self.panels = Packed(draft, task.table, self.arithmetic, self.group)
@@ -69,20 +72,20 @@ class _EmbeddingKernel:
             highest = min(self.rows - 1, np.iinfo(index.dtype).max)
             row, out = b.index(b.minimum(b.maximum(index, 0), highest)), self.output.row(frame, position)
             with b.loop(self.width // self.group) as group:
-                scale = convert(self._column(frame, self.scales, row)[group * LINE], self.sums) if self.scales else None
+                scale = convert(self._entry(frame, self.scales, row, group).load(), self.sums) if self.scales else None
                 if self.panels:
-                    self._unpack(self._column(frame, self.panels, row), group, scale, out)
+                    self._unpack(partial(self._entry, frame, self.panels, row), group, scale, out)
                 else:
                     self._copy(address(frame, self.table, row), scale, out)
 
-    def _column(self, frame: Frame, panels: Packed, row: Expr) -> Pointer:
-        return panels.columns(frame, 0, row).start
+    def _entry(self, frame: Frame, panels: Packed, row: Expr, position: Expr) -> Pointer:
+        return panels.columns(frame, 0, row).start + position * panels.line
 
-    def _unpack(self, column: Pointer, group: Expr, scale: Expr | None, out: list[Pointer]) -> None:
+    def _unpack(self, entry: Callable[[Expr], Pointer], group: Expr, scale: Expr | None, out: list[Pointer]) -> None:
         depth = self.arithmetic.depth
-        with column.b.loop(self.group // depth) as step:
+        with group.b.loop(self.group // depth) as step:
             position = group * (self.group // depth) + step
-            packed = (column + position * LINE).load(1)
+            packed = entry(position).load(1)
             for within in range(depth):
                 value = convert(self.arithmetic.weight(packed, within), self.sums)
                 self.output.store(out, position * depth + within, value if scale is None else value * scale, 1)

@@ -11,6 +11,7 @@ from tfcompile_py.ir.view import View
 from tfcompile_py.kernels import functions
 from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.plan import Frame
+from tfcompile_py.llvm import cortex_m
 from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
 from tfcompile_py.llvm.narrow_integers import look_up
 from tfcompile_py.llvm.short_floats import SHORT_FLOATS, convert
@@ -151,6 +152,8 @@ class Formula:
                     known[index] = _number(b, step, lanes)
                 elif step.name == "convert":
                     known[index] = convert(value(*step.arguments), step.dtype)
+                elif step.name == "nearest" and cortex_m.rounds(b.target) and (clamp := self._clamp(*step.arguments)):
+                    known[index] = cortex_m.nearest_between(value(clamp[0]), round(clamp[1]), round(clamp[2]))
                 elif step.name == "look_up":
                     known[index] = look_up(step.detail, value(*step.arguments))
                 else:
@@ -158,6 +161,18 @@ class Formula:
             return known[index]
 
         return value(wanted)
+
+    def _clamp(self, index: int) -> tuple[int, float, float] | None:
+        """If a step keeps an earlier one between two numbers: that one, and the numbers."""
+        limits = []
+        for name in ("at_most", "at_least"):
+            step = self.steps[index]
+            if step.name != name or (limit := self.steps[step.arguments[1]]).name != "number":
+                return None
+            index = step.arguments[0]
+            limits.append(float(np.float32(limit.detail)))
+        high, low = limits
+        return (index, low, high) if low <= high else None
 
 
 def _number(b: Builder, step: Step, lanes: int) -> Expr:

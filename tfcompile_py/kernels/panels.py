@@ -1,7 +1,8 @@
 """The right operand of a matrix product, arranged so that a tile reads whole vectors.
 
 Constants are packed at compile time into panels of 16 columns, whatever the target and the tile, so that every CPU
-and batch size shares one copy. A fed operand is read in place or packed as it is needed.
+and batch size shares one copy; a microcontroller's are narrower. A fed operand is read in place or packed as it is
+needed.
 """
 
 import math
@@ -11,12 +12,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tfcompile_py.ir.view import Run, View, merge, offset_along
-from tfcompile_py.kernels.arithmetic import Arithmetic
+from tfcompile_py.kernels.arithmetic import Arithmetic, Bytes
 from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.lanes import transpose
 from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame
-from tfcompile_py.kernels.sizes import LINE, ceil_divide
+from tfcompile_py.kernels.sizes import LINE, SMALL_TILE, ceil_divide
 from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
 
 
@@ -26,11 +27,13 @@ class Columns:
 
     start: Pointer
     depth_stride: int
-    line_stride: int = LINE  # From 16 columns to the next 16.
+    line_stride: int = LINE  # From one panel to the next.
     is_padded: bool = True  # Whether a whole vector may be read at the last column.
+    line: int = LINE  # The columns of a panel.
 
     def load(self, depth: Index, column: int, lanes: int, count: int) -> Expr:
-        pointer = self.start + depth * self.depth_stride + (column // LINE * self.line_stride + column % LINE)
+        panel, within = divmod(column, self.line)
+        pointer = self.start + depth * self.depth_stride + (panel * self.line_stride + within)
         return pointer.load(lanes, None if self.is_padded else count)
 
 
@@ -46,23 +49,25 @@ class Packed:
         repeats, n = rhs.axes[0], rhs.shape[2]
         distinct = View(rhs.buffer, (merge(each for each in repeats if each.stride), *rhs.axes[1:]), rhs.offset)
         matrices = distinct.to_array()
-        if arithmetic and arithmetic.depth > 1:
+        if arithmetic and (arithmetic.depth > 1 or isinstance(arithmetic, Bytes)):
             matrices = _pack(matrices, arithmetic, run)
         depth = matrices.shape[1]
-        self.line_stride = depth * LINE
-        panels = np.zeros((len(matrices), ceil_divide(n, LINE), depth, LINE), matrices.dtype)
-        for index, first in enumerate(range(0, n, LINE)):
-            panels[:, index, :, : min(LINE, n - first)] = matrices[:, :, first : first + LINE]
+        is_small = draft.target.is_microcontroller
+        line = arithmetic.tile[1] if arithmetic and arithmetic.tile else SMALL_TILE if is_small else LINE
+        self.line, self.line_stride = line, depth * line
+        panels = np.zeros((len(matrices), ceil_divide(n, line), depth, line), matrices.dtype)
+        for index, first in enumerate(range(0, n, line)):
+            panels[:, index, :, : min(line, n - first)] = matrices[:, :, first : first + line]
         self.nbytes = panels.nbytes
         batch = [
             Run(size, panels[0].size * math.prod(r.size for r in repeats[i + 1 :] if r.stride) * bool(stride))
             for i, (size, stride) in enumerate(repeats)
         ]
-        columns = (Run(panels.shape[1], self.line_stride), Run(LINE, 1))
-        self.view = draft.bind(View(panels.reshape(-1), (tuple(batch), columns)))
+        columns = (Run(panels.shape[1], self.line_stride), Run(line, 1))
+        self.view = draft.bind(View(panels.reshape(-1), (tuple(batch), merge(columns) if is_small else columns)))
 
     def columns(self, frame: Frame, batch: Index, column: Index) -> Columns:
-        return Columns(address(frame, self.view, batch, column), LINE, self.line_stride)
+        return Columns(address(frame, self.view, batch, column), self.line, self.line_stride, line=self.line)
 
     def opener(self, b: Builder, frame: Frame) -> Opener:
         return lambda batch, column: self.columns(frame, batch, column)

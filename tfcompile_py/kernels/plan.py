@@ -1,7 +1,7 @@
 """What a kernel generator hands to `codegen`."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -11,7 +11,8 @@ from tfcompile_py.llvm.builder import Builder, Expr, Pointer
 @dataclass(frozen=True)
 class Frame:
     """The arguments of one phase. Tensors are dense, row-major, only element-aligned, and no result overlaps another
-    buffer. Constants and both scratch areas are 64-byte aligned; scratch holds garbage when a plan starts."""
+    buffer, except as the plan's `leads` allow. Constants and both scratch areas are 64-byte aligned, or 16 on a
+    microcontroller; scratch holds garbage when a plan starts."""
 
     operands: Sequence[Pointer]
     results: Sequence[Pointer]
@@ -42,3 +43,5 @@ class Plan:
     private_bytes: int = 0
     flops: int = 0
     notes: Sequence[str] = ()  # What its generators chose, for people.
+    # By operand: the result may overlap it, if it begins at least so many bytes earlier.
+    leads: Mapping[int, int] = field(default_factory=dict)

@@ -2,10 +2,11 @@
 
 The left operand is never copied. Its rows and its depth may each be several strided runs, which is all that a
 convolution needs. A part is one register tile; parts go down a block of rows before they move to the next columns.
+A microcontroller has no cache to keep the columns in, so there a part is a whole row of tiles.
 """
 
-from collections.abc import Callable, Sequence
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import replace
 
 import numpy as np
@@ -18,7 +19,7 @@ from tfcompile_py.kernels.formula import Formula, Output
 from tfcompile_py.kernels.panels import Columns, InPlace, Packed, Repacked, scales_by_group
 from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame, Phase
-from tfcompile_py.kernels.sizes import LINE, LINE_BYTES, ceil_divide, even_step, round_up
+from tfcompile_py.kernels.sizes import LINE, LINE_BYTES, SMALL_TILE, ceil_divide, even_step, round_up
 from tfcompile_py.kernels.sums import Sums, outer_depth, row_offsets
 from tfcompile_py.kernels.tile_results import TileResults
 from tfcompile_py.kernels.tiling import LATENCY, choose_tile
@@ -28,6 +29,7 @@ from tfcompile_py.llvm.short_floats import convert
 _PAGE_BYTES = 4096
 _DEEPEST = 1024  # A tile's columns would no longer stay in L2.
 _UNROLLED_SUMS = 16  # LLVM interleaves unrolled steps, and a larger tile has no registers to spare for that.
+_SMALL_LOOP = 32  # The most multiply-adds in a microcontroller's inner loop.
 _ROWS_PER_THREAD = 48  # With this many, a thread does better to keep to its rows and read all the weights.
 
 _Prefetch = Callable[[Index, int], None]
@@ -44,7 +46,8 @@ def multiply(
     lhs, layers = draft.bind(lhs), 1
     if thin.suits(draft, lhs, rhs, coding):
         return thin.multiply(draft, lhs, rhs, Output(draft, out, epilogue))
-    if coding == Coding(out.dtype) and rhs.dtype == out.dtype:  # Between layers, the result must hold the sums.
+    # Between layers, the result must hold the sums.
+    if coding == Coding(out.dtype) and rhs.dtype == out.dtype and not draft.target.is_microcontroller:
         lhs, rhs, layers = _in_layers(lhs, rhs)
     kernel = _Product(draft, lhs, rhs, coding, layers, out, epilogue, trip and draft.bind(trip))
     return Phase(kernel.emit, kernel.parts, kernel.cycles)
@@ -70,6 +73,15 @@ def _first_sums(rhs: View, arithmetic: Bytes, bias: np.ndarray | int) -> View:
     return View.of_array(np.broadcast_to(first, (rhs.shape[0], *first.shape[1:])))
 
 
+def _in_vectors(sums: list[Expr], lanes: int) -> list[Expr]:
+    """Gather sums that were made one by one."""
+    if sums[0].lanes == lanes:
+        return sums
+    scalars = [total.lane(0) for total in sums]
+    scalars += scalars[-1:] * (-len(scalars) % lanes)
+    return [sums[0].b.vector(scalars[first : first + lanes]) for first in range(0, len(scalars), lanes)]
+
+
 class _Product:
     def __init__(
         self,
@@ -82,7 +94,8 @@ class _Product:
         epilogue: Formula,
         trip: View | None,
     ) -> None:
-        self.lhs, self.layers, self.trip, self.lanes = lhs, layers, trip, draft.lanes(coding.sums)
+        self.is_small = draft.target.is_microcontroller
+        self.lhs, self.layers, self.trip = lhs, layers, None if self.is_small else trip
         target, self.depths = draft.target, lhs.axes[2] or (Run(1, 1),)
         _, self.m, depth = lhs.shape
         batch, self.n = lhs.shape[0] // layers, rhs.shape[2]
@@ -96,6 +109,8 @@ class _Product:
                 self.depths = (*self.depths[:-1], Run(size // group, group * stride), Run(group, stride))
         run = self.depths[-1].size
         self.arithmetic = arithmetic = choose_arithmetic(target, coding, lhs.dtype, rhs, run)
+        self.result_lanes = draft.lanes(coding.sums)
+        self.lanes = arithmetic.lanes or self.result_lanes
         self.steps = depth // run * ceil_divide(run, arithmetic.depth)
         self.first_sums = None
         if isinstance(arithmetic, Bytes):
@@ -105,6 +120,7 @@ class _Product:
 
         # Rows half a page apart compete for two sets of the cache.
         most_rows = 8 if lhs.stride(1) * lhs.dtype.itemsize % (_PAGE_BYTES // 2) == 0 else 16
+        most_rows = SMALL_TILE if self.is_small else most_rows
         tile = choose_tile(target, arithmetic, self.m, self.n, self.steps, innermost(lhs.axes[1]).size, most_rows)
         self.rows, self.width = tile.rows, tile.vectors * self.lanes
         self.tiles, self.panels = ceil_divide(self.m, self.rows), ceil_divide(self.n, self.width)
@@ -118,9 +134,10 @@ class _Product:
         else:
             self.rhs = Repacked(draft, rhs, self.width)
 
-        self.block = self._tiles_in_block(draft, batch)
+        self.by_rows = self.is_small and not isinstance(self.rhs, Repacked)
+        self.block = 1 if self.by_rows else self._tiles_in_block(draft, batch)
         self.blocks = ceil_divide(self.tiles, self.block)
-        self.parts = batch * self.blocks * self.panels * self.block
+        self.parts = batch * self.blocks * (1 if self.by_rows else self.panels * self.block)
         draft.notes.append(
             f"product in {coding.sums} of {lhs.dtype} and {rhs.dtype}, {type(self.rhs).__name__.lower()}: "
             f"tiles of {self.rows}x{self.width}, {self.block} to a block, {layers} layer(s)"
@@ -129,7 +146,7 @@ class _Product:
         self.cycles = batch * (layers * tile.cycles + finishing)
         large_weights = isinstance(self.rhs, Packed) and self.rhs.nbytes > target.l1_bytes
         self.prefetches_columns = large_weights and self.block > 1
-        large_rows = lhs.is_dense and lhs.nbytes > target.l2_bytes // 2
+        large_rows = lhs.is_dense and lhs.nbytes > target.l2_bytes // 2 and not self.is_small
         self.prefetches_rows = large_rows and batch == 1 and not isinstance(self.rhs, Repacked)
 
     def _tiles_in_block(self, draft: Draft, batch: int) -> int:
@@ -154,11 +171,7 @@ class _Product:
             if self.trip:
                 odd = (address(frame, self.trip).view(np.int32).load() & 1).differs(0)
                 part = b.select(odd, frame.begin + frame.end - 1 - part, part)
-            rest, within = divmod(part, self.block)
-            rest, panel = divmod(rest, self.panels)
-            batch, block = divmod(rest, self.blocks)
-            tile = block * self.block + within
-            with b.when(tile < self.tiles):
+            with self._tiles_of(part) as (batch, tile, panel, within):
                 first, column = tile * self.rows, panel * self.width
                 columns = open_columns(batch * self.layers + layer, column)
                 matrix = address(frame, self.lhs, batch * self.layers + layer)
@@ -170,8 +183,25 @@ class _Product:
                         starts = [matrix + offset for offset in row_offsets(self.lhs.axes[1], first, rows, self.rows)]
                         prefetch = self._prefetcher(starts[0], columns, within, width)
                         sums = self._accumulate(starts, columns, scales, first_sums, width, prefetch)
-                        results = TileResults(self.output, frame, batch, first, self.rows, column, width, self.lanes)
-                        results.finish(sums, layer, self.layers)
+                        lanes = self.result_lanes
+                        results = TileResults(self.output, frame, batch, first, self.rows, column, width, lanes)
+                        results.finish([_in_vectors(row, lanes) for row in sums], layer, self.layers)
+
+    @contextmanager
+    def _tiles_of(self, part: Expr) -> Iterator[tuple[Expr, Expr, Expr, Expr]]:
+        """Yield a tile's batch, its place down and across, and its place in its block."""
+        b = part.b
+        if self.by_rows:
+            batch, tile = divmod(part, self.tiles)
+            with b.loop(self.panels) as panel:
+                yield batch, tile, panel, b.index(0)
+            return
+        rest, within = divmod(part, self.block)
+        rest, panel = divmod(rest, self.panels)
+        batch, block = divmod(rest, self.blocks)
+        tile = block * self.block + within
+        with b.when(tile < self.tiles):
+            yield batch, tile, panel, within
 
     def _prefetcher(self, row: Pointer, columns: Columns, within: Expr, width: int) -> _Prefetch:
         """The next tile's rows and the next columns follow these in memory. Fetch a little of them at each step."""
@@ -208,8 +238,7 @@ class _Product:
         initial += [zero] * counts_left
         whole, rest = divmod(run.size, a.depth)
         size = len(starts) * len(initial)
-        sets = max(min(2 * LATENCY // size, whole // 4), 1)
-        unroll = 1 if size > _UNROLLED_SUMS else max(whole, 1) if whole <= 4 else max(sets, 2)
+        sets, unroll = self._sets_and_unrolling(size, whole)
         sums = Sums(a, len(starts), initial, sets)
 
         def steps(offset: Index, position: Index, count: int, live: int = a.depth) -> None:
@@ -218,7 +247,7 @@ class _Product:
             for step in range(count):
                 packed = [columns.load(position + step, first, lanes, width - first) for first in firsts]
                 if counts_left:
-                    packed.append(b.constant(([0] * (a.depth - live) + [1] * live) * lanes, np.int8).view(np.int32))
+                    packed.append(b.constant(([0] * (a.depth - live) + [1] * live) * lanes, np.int8).view(a.packed))
                 for piece in range(a.pieces):
                     vectors = [a.right(vector, piece) for vector in packed]
                     for row, pointer in enumerate(pointers):
@@ -246,15 +275,19 @@ class _Product:
             return [[total - row[-1] * int(a.coding.weight_zero) for total in row[:-1]] for row in totals]
         return totals
 
+    def _sets_and_unrolling(self, sums: int, steps: int) -> tuple[int, int]:
+        if self.is_small:
+            most = min(max(_SMALL_LOOP // (sums * self.arithmetic.pieces), 1), 4)  # With more, LLVM spills.
+            return 1, max(count for count in range(1, most + 1) if steps % count == 0)
+        sets = max(min(2 * LATENCY // sums, steps // 4), 1)
+        return sets, 1 if sums > _UNROLLED_SUMS else max(steps, 1) if steps <= 4 else max(sets, 2)
+
     def _left(self, first: Pointer, live: int, piece: int) -> Expr:
         """The left operand of one packed step, of which only the last `live` steps count."""
-        a, b, (size, stride) = self.arithmetic, first.b, self.depths[-1]
+        a, (size, stride) = self.arithmetic, self.depths[-1]
         if not isinstance(a, Bytes) or (stride == 1 and size >= a.depth):
             return a.broadcast(first, stride, piece, self.lanes)
-        word = b.constant(0, np.int32)
-        for step in range(a.depth - live, a.depth):
-            word |= first.view(np.uint8)[step * stride].astype(np.int32) << 8 * step
-        return a.left(word.spread(self.lanes), piece)
+        return a.gather(first, stride, live, piece, self.lanes)
 
     def _scale(self, scales: Columns, group: Index, first: int) -> Expr:
         return convert(scales.load(group, first, self.lanes, self.lanes), self.arithmetic.coding.sums)

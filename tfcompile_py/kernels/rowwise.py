@@ -87,7 +87,9 @@ class _RowKernel:
         self.width = self.columns if self.depths[-1] else min(self.columns, _PART_COLUMNS)
         self.pieces = ceil_divide(self.columns, self.width)
         short = self.depths[-1] and self.columns <= _SHORT_ROW * self.lanes
-        self.rows = even_step(out.shape[0], _ROWS_IN_TURN if short else 1)
+        is_small = draft.target.is_microcontroller
+        self.rows = even_step(out.shape[0], _ROWS_IN_TURN if short and not is_small else 1)
+        self.unroll = 1 if is_small else _UNROLL
         # A costly value that one sweep reduces is kept for the later sweeps, as are the exponentials of a softmax.
         reduced = [step.arguments[0] for step in formula.steps if step.name == "reduce"]
         reused = {i for step in formula.steps if step.name != "reduce" for i in step.arguments}
@@ -149,7 +151,7 @@ class _Row:
     def _sweep(self, start: Index, width: int, visit: Callable[[int, Index, int], None]) -> None:
         """Call `visit(slot, column, count)` for each vector; vectors in different slots are independent."""
         lanes, formula = self.kernel.lanes, self.kernel.formula
-        step = lanes * (_UNROLL if formula.instructions <= _MOST_UNROLLED else 1)
+        step = lanes * (self.kernel.unroll if formula.instructions <= _MOST_UNROLLED else 1)
         looped = width - width % step
         if looped:
             with self.b.loop(looped, step=step) as column:
@@ -169,7 +171,8 @@ class _Row:
 
     def _total(self, source: int, name: str, neutral: Expr) -> Expr:
         b, lanes, combine = self.b, self.kernel.lanes, FUNCTIONS[name].apply
-        totals = {slot: b.variable(neutral) for slot in range(min(_UNROLL, ceil_divide(self.kernel.columns, lanes)))}
+        slots = min(self.kernel.unroll, ceil_divide(self.kernel.columns, lanes))
+        totals = {slot: b.variable(neutral) for slot in range(slots)}
 
         def visit(slot: int, column: Index, count: int) -> None:
             value = self.value(source, column, count)

@@ -2,6 +2,7 @@
 
 LINE_BYTES = 64  # Of a cache line.
 LINE = 16  # The columns of a panel, and so the float32 values in a cache line.
+SMALL_TILE = 4  # On a microcontroller: the columns of a panel, and the most rows of a tile.
 
 
 def ceil_divide(total: int, step: int) -> int:

@@ -25,7 +25,7 @@ _SHORTEST_ROW = 12  # Shorter rows do not pay for reading the weights once a row
 def gains_from_joining(layers: Sequence[Layer]) -> bool:
     """Whether the last layer should run together with those before it, which already do."""
     *_, previous, last = layers
-    if not all(isinstance(layer, Window) or _is_planar(layer) for layer in (previous, last)):
+    if not all(isinstance(layer, Window) or layer.is_planar for layer in (previous, last)):
         return False
     _, height, width, channels = previous.shape
     if isinstance(last, Convolution) and last.slides != (Slide(1, height), Slide(1, width)):
@@ -34,10 +34,6 @@ def gains_from_joining(layers: Sequence[Layer]) -> bool:
     rings = sum(_rows_read(layer) * layer.image.nbytes // math.prod(layer.image.shape[:2]) for layer in layers[1:])
     large = height * width * channels * last.image.dtype.itemsize >= _CACHED_BYTES and width >= _SHORTEST_ROW
     return large and weights + rings <= _CACHED_BYTES * 3 // 2
-
-
-def _is_planar(layer: Convolution) -> bool:
-    return len(layer.slides) == 2 and layer.groups == 1 and not layer.is_transposed and layer.weights.is_constant
 
 
 def _rows_read(layer: Layer) -> int:

@@ -1,6 +1,6 @@
 """What `claims` hands to the kernel generators."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
@@ -8,6 +8,7 @@ import numpy as np
 from tfcompile_py.ir import Value
 from tfcompile_py.ir.view import View
 from tfcompile_py.kernels.draft import Area, Draft
+from tfcompile_py.kernels.overlap import lead
 from tfcompile_py.kernels.plan import Phase, Plan
 from tfcompile_py.target import Target
 
@@ -40,4 +41,8 @@ class Claim:
     def plan(self, target: Target, threads: int = 1) -> Plan:
         draft = Draft(target, threads, self.operands)
         phases = self.task.phases(draft, View.dense(Area("results", self.dtype), self.task.shape))
-        return draft.finish(self.task.name, phases, self.task.flops)
+        plan = draft.finish(self.task.name, phases, self.task.flops)
+        found = lead(self.task, self.dtype) if target.is_microcontroller and threads == 1 else None
+        if found and isinstance(found[0].buffer, Value):
+            return replace(plan, leads={self.operands.index(found[0].buffer): found[1]})
+        return plan

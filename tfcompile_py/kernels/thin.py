@@ -9,7 +9,7 @@ from tfcompile_py.kernels.formula import Output
 from tfcompile_py.kernels.lanes import sum_each
 from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame, Phase
-from tfcompile_py.kernels.sizes import LINE, ceil_divide, even_step
+from tfcompile_py.kernels.sizes import LINE, SMALL_TILE, ceil_divide, even_step
 from tfcompile_py.kernels.sums import Sums, outer_depth, row_offsets
 from tfcompile_py.kernels.tiling import LATENCY
 from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
@@ -31,7 +31,8 @@ def multiply(draft: Draft, lhs: View, rhs: View, output: Output) -> Phase:
     if rhs.is_constant:  # Written out, since a vector is read along the depth even where the constant repeats.
         transposed = View.dense(transposed.to_array().flatten(), transposed.shape)
     rhs = draft.bind(transposed)
-    tile_rows = even_step(m, min(8, (draft.target.vector_registers - 2) // n - 1))
+    most_rows = SMALL_TILE if draft.target.is_microcontroller else 8
+    tile_rows = even_step(m, min(most_rows, (draft.target.vector_registers - 2) // n - 1))
     tiles = ceil_divide(m, tile_rows)
     draft.notes.append(f"thin product in {lhs.dtype}: tiles of {tile_rows}x{n}")
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 from tfcompile_py.kernels.arithmetic import Arithmetic
-from tfcompile_py.kernels.sizes import LINE, ceil_divide
+from tfcompile_py.kernels.sizes import LINE, SMALL_TILE, ceil_divide
 from tfcompile_py.target import Target
 
 # What a core does in a cycle, near enough for ranking tiles on any of them.
@@ -45,6 +45,9 @@ def _step_cycles(target: Target, a: Arithmetic, rows: int, vectors: int, depth: 
 
 def choose_tile(target: Target, a: Arithmetic, m: int, n: int, depth: int, row_run: int, most_rows: int) -> Tile:
     """The fastest tile that fits the registers, for `depth` packed steps. Rows are evenly spaced within `row_run`."""
+    if a.tile:
+        rows, columns = a.tile if m > 1 else (1, SMALL_TILE)
+        return Tile(min(rows, m), min(columns, n), 3 * m * n * depth * a.pieces)
     lanes = max(target.vector_bytes // a.coding.sums.itemsize, 1)
     total_vectors = ceil_divide(n, lanes)
     # One register holds the broadcast. Where there are plenty, LLVM loads two more ahead, and spills if it cannot.

@@ -2,18 +2,20 @@
 
 Vectors run along the channels. Padding is never stored: rows outside the image are skipped as the code runs, and
 columns outside it when the code is generated. Integers take four rows at a time, and meet their zero point outside.
+A microcontroller makes one pixel at a time and skips columns as the code runs too, so that one body serves all.
 """
 
 import itertools
 import math
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from tfcompile_py.ir.slide import Slide
 from tfcompile_py.ir.view import View
-from tfcompile_py.kernels.arithmetic import Arithmetic, Bytes, Coding, choose_arithmetic
+from tfcompile_py.kernels.arithmetic import Arithmetic, Bytes, Coding, choose_for_channels
 from tfcompile_py.kernels.convolution import as_rows, describe
 from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.formula import FUNCTIONS, Formula, Output, load_vector
@@ -25,9 +27,12 @@ from tfcompile_py.llvm.builder import Builder, Expr, Index, Mutable, Pointer
 from tfcompile_py.llvm.short_floats import convert
 
 MOST_COLUMN_TAPS = 32  # They are unrolled.
+_SMALL_VECTORS = 4
 
 # For each pixel of a tile, the taps that fall inside the image.
 _Pattern = tuple[tuple[int, ...], ...]
+# For one tap across, the pieces of the left operand to multiply, and by what.
+_Weights = list[tuple[int, Expr]]
 
 
 @dataclass(frozen=True)
@@ -77,12 +82,14 @@ def _byte_planes(weights: np.ndarray, arithmetic: Bytes) -> list[View]:
 class _WindowKernel:
     def __init__(self, draft: Draft, task: Window, image: View, out: View) -> None:
         coding, epilogue = task.coding, task.epilogue.rearranged(as_rows)
-        self.task, self.image, self.lanes = task, image, draft.lanes(coding.sums)
+        self.task, self.image = task, image
         self.down, self.across = task.slides
         _, self.height, self.width, self.channels = task.image.shape
         self.arithmetic, planes, self.first_sums = Arithmetic(coding, coding.sums), [], None
         if task.weights:
-            self.arithmetic, planes = choose_arithmetic(draft.target, coding, image.dtype, task.weights), [task.weights]
+            self.arithmetic = choose_for_channels(draft.target, coding, image.dtype, task.weights)
+            planes = [task.weights]
+        self.lanes = self.arithmetic.lanes or draft.lanes(coding.sums)
         if task.weights and isinstance(self.arithmetic, Bytes):
             weights = task.weights.to_array().astype(np.int32) - int(coding.weight_zero)
             planes = _byte_planes(weights, self.arithmetic)
@@ -96,6 +103,11 @@ class _WindowKernel:
         room = draft.target.vector_registers - 3 - min(held + self.arithmetic.spare_registers, 7)
         self.pixels = even_step(self.across.outputs, min(room, 14 if epilogue.instructions < 16 else 7))
         self.vectors = even_step(ceil_divide(self.channels, self.lanes), min(room, 8) // self.pixels)
+        self.is_small = draft.target.is_microcontroller
+        if self.is_small:
+            vectors = ceil_divide(self.channels, self.lanes)
+            most = 1 if self.arithmetic.lanes else _SMALL_VECTORS
+            self.pixels, self.vectors = 1, max(count for count in range(1, most + 1) if vectors % count == 0)
         self.tiles = ceil_divide(self.across.outputs, self.pixels)
         self.groups = ceil_divide(self.channels, self.vectors * self.lanes)
         draft.notes.append(
@@ -108,6 +120,8 @@ class _WindowKernel:
 
     def _pattern(self, tile: int) -> _Pattern:
         slide = self.across
+        if self.is_small:
+            return (tuple(range(slide.taps)),)
         starts = (x * slide.stride - slide.before for x in range(slide.outputs)[tile * self.pixels :][: self.pixels])
         return tuple(tuple(t for t in range(slide.taps) if 0 <= x + t * slide.dilation < self.width) for x in starts)
 
@@ -135,13 +149,18 @@ class _WindowKernel:
         firsts = range(0, count, lanes)
         top = y * down.stride - down.before
         totals = [
-            [b.variable(self._initial(frame, taps, top, channel + first, count - first)) for first in firsts]
+            [b.variable(self._initial(frame, taps, top, x, channel + first, count - first)) for first in firsts]
             for taps in pattern
         ]
         left = x * self.across.stride - self.across.before
         for step, rows in self._rows(b, frame, batch, top, left):
+            if self.is_small:
+                self._add_pixel(frame, totals[0], step, rows[0], left, channel, count)
+                continue
             for index, first in enumerate(firsts):
-                weights = self._weights(frame, step, channel + first, count - first)
+                weights = [
+                    self._weights(frame, step, t, channel + first, count - first) for t in range(self.across.taps)
+                ]
                 column = [pixel_totals[index] for pixel_totals in totals]
                 self._add_rows(pattern, column, [row + channel + first for row in rows], weights, count - first)
         for index, first in enumerate(firsts if self.scales else ()):
@@ -189,7 +208,7 @@ class _WindowKernel:
     def _reaches_outside(self, top: Expr) -> Expr:
         return (top < 0) | (top + (self.down.taps - 1) * self.down.dilation >= self.height)
 
-    def _initial(self, frame: Frame, taps: tuple[int, ...], top: Expr, channel: Index, count: int) -> Expr:
+    def _initial(self, frame: Frame, taps: tuple[int, ...], top: Expr, x: Expr, channel: Index, count: int) -> Expr:
         if self.first_sums:
             return (address(frame, self.first_sums) + channel).load(self.lanes, count)
         b, dtype = top.b, self.task.coding.sums
@@ -198,22 +217,43 @@ class _WindowKernel:
             return neutral.spread(self.lanes)
         if len(taps) < self.across.taps:
             return b.constant(self.task.border, dtype, self.lanes)
-        return b.select(self._reaches_outside(top), self.task.border, neutral).spread(self.lanes)
+        outside = self._reaches_outside(top)
+        if self.is_small:
+            left = x * self.across.stride - self.across.before
+            outside |= (left < 0) | (left + (self.across.taps - 1) * self.across.dilation >= self.width)
+        return b.select(outside, self.task.border, neutral).spread(self.lanes)
 
-    def _weights(self, frame: Frame, step: Index, channel: Index, count: int) -> list[list[tuple[int, Expr]]]:
-        """For each tap across, the pieces of the left operand to multiply, and by what."""
-        a, by_tap = self.arithmetic, []
-        for tap in range(self.across.taps if self.planes else 0):
-            packed = [(address(frame, plane, step, tap) + channel).load(self.lanes, count) for plane in self.planes]
-            by_tap.append([(piece, a.right(vector, piece)) for vector in packed for piece in range(a.pieces)])
-        return by_tap
+    def _weights(self, frame: Frame, step: Index, tap: int, channel: Index, count: int) -> _Weights:
+        a = self.arithmetic
+        packed = [(address(frame, plane, step, tap) + channel).load(self.lanes, count) for plane in self.planes]
+        return [(piece, a.right(vector, piece)) for vector in packed for piece in range(a.pieces)]
+
+    def _add(self, total: Mutable, pieces: list[Expr], weights: _Weights) -> None:
+        if not weights:
+            total.set(FUNCTIONS[self.task.combine].apply(total.get(), *pieces))
+        for piece, weight in weights:
+            total.set(self.arithmetic.multiply_add(pieces[piece], weight, total.get()))
+
+    def _add_pixel(
+        self, frame: Frame, totals: list[Mutable], step: Index, row: Pointer, left: Expr, channel: Expr, count: int
+    ) -> None:
+        """Add one row of one window, checking the taps that some window has outside the image."""
+        b, slide = row.b, self.across
+        for tap in range(slide.taps):
+            column = tap * slide.dilation
+            is_safe = slide.before <= column < self.width + slide.before - (slide.outputs - 1) * slide.stride
+            with nullcontext() if is_safe else b.when((left + column).view(np.uint32) < self.width):
+                for total, first in zip(totals, range(0, count, self.lanes), strict=True):
+                    packed = (row + channel + (column * self.image.stride(1) + first)).load(self.lanes, count - first)
+                    weights = self._weights(frame, step, tap, channel + first, count - first)
+                    self._add(total, [self.arithmetic.left(packed, 0)], weights)
 
     def _add_rows(
         self,
         pattern: _Pattern,
         totals: list[Mutable],
         rows: list[Pointer],
-        weights: list[list[tuple[int, Expr]]],
+        weights: list[_Weights],
         count: int,
     ) -> None:
         """Load each input of one step once, and add it to every output whose window holds it."""
@@ -231,8 +271,4 @@ class _WindowKernel:
                 packed = b.constant(a.coding.left_zero, self.image.dtype, a.depth * self.lanes).view(a.packed)
             pieces = [a.left(packed, piece) for piece in range(a.pieces)]
             for _, _, pixel, tap in users:
-                total = totals[pixel]
-                if not weights:
-                    total.set(FUNCTIONS[self.task.combine].apply(total.get(), *pieces))
-                for piece, weight in weights[tap] if weights else ():
-                    total.set(a.multiply_add(pieces[piece], weight, total.get()))
+                self._add(totals[pixel], pieces, weights[tap])

@@ -239,10 +239,16 @@ class Pointer:
             zeros = self.b.constant(0, self._stored, count)
             return self.load(count).shuffle([min(lane, count) for lane in range(lanes)], zeros)
         else:
-            arguments = [self.value, _I32(self._alignment), self.b.first_lanes(count, lanes).value, type_(None)]
-            value = self.b.call(f"llvm.masked.load.{_suffix(type_)}.p0", type_, arguments)
+            value = self.load_where(self.b.first_lanes(count, lanes)).value
         loaded = Expr(self.b, value, self._stored, lanes)
         return loaded.differs(0) if self.dtype.kind == "b" else loaded
+
+    def load_where(self, mask: Expr) -> Expr:
+        """The stored elements of the lanes that `mask` picks; the others are zero, and are not read."""
+        type_ = llvm_type(self._stored, mask.lanes)
+        arguments = [self.value, _I32(self._alignment), mask.value, type_(None)]
+        value = self.b.call(f"llvm.masked.load.{_suffix(type_)}.p0", type_, arguments)
+        return Expr(self.b, value, self._stored, mask.lanes)
 
     def store(self, value: Expr, count: int | None = None) -> None:
         """Store a scalar or a vector; with `count`, only that many lanes."""
@@ -307,6 +313,12 @@ class Builder:
     def index(self, value: Index) -> Expr:
         return value.astype(self.index_dtype) if isinstance(value, Expr) else self.constant(value, self.index_dtype)
 
+    def vector(self, scalars: Sequence[Expr]) -> Expr:
+        vector = self.constant(0, scalars[0].dtype, len(scalars))
+        for lane, scalar in enumerate(scalars):
+            vector = vector.like(self.ir.insert_element(vector.value, scalar.value, _I32(lane)))
+        return vector
+
     def first_lanes(self, count: int, lanes: int) -> Expr:
         return self.constant([lane < count for lane in range(lanes)], bool)
 
@@ -335,7 +347,8 @@ class Builder:
         return unified[0].like(self.call(f"llvm.{name}.{_suffix(type_)}", type_, [x.value for x in unified]))
 
     def multiply_add(self, x: Number, y: Number, addend: Number) -> Expr:
-        return self.intrinsic("fmuladd", x, y, addend)
+        x, y, addend = self.unify(x, y, addend)
+        return self.intrinsic("fmuladd", x, y, addend) if x.dtype.kind == "f" else x * y + addend
 
     def select(self, condition: Expr, if_true: Number, if_false: Number) -> Expr:
         x, y = self.unify(if_true, if_false)

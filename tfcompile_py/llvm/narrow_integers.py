@@ -77,10 +77,8 @@ def look_up(table: np.ndarray, index: Expr) -> Expr:
             quarter = (part(at + step, 16) for step in range(0, 64, 16))
             found = _call("llvm.aarch64.neon.tbx4.v16i8", table.dtype, 16, found, *quarter, wide - at)
         return found.shuffle(range(lanes))
-    entries, vector = _stored(index, table), b.constant(0, table.dtype, lanes)
-    for lane in range(lanes):
-        vector = vector.like(b.ir.insert_element(vector.value, entries[index.lane(lane)].value, ir.IntType(32)(lane)))
-    return vector
+    entries = _stored(index, table)
+    return b.vector([entries[index.lane(lane)] for lane in range(lanes)])
 
 
 def _stored(near: Expr, table: np.ndarray) -> Pointer:
