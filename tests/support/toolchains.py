@@ -10,6 +10,8 @@ from pathlib import Path
 
 import pytest
 
+from benchmarks.boards import BOARDS, Board
+
 _WASI = Path(__file__).with_name("run_wasi.mjs")
 # Wine takes seconds to make its folder, so all tests share one.
 _WINE_PREFIX = Path(tempfile.gettempdir(), f"tfcompile-py-wine-{os.getuid()}")
@@ -58,6 +60,25 @@ def _cross(triple, gnu_name, qemu, *options, features=""):
     return Machine(triple, "", features, (f"{gnu_name}-gcc",), (qemu, "-L", f"/usr/{gnu_name}", *options))
 
 
+def _board(board):
+    return Machine(board.triple, compiler=board.compiler, emulator=board.emulator)
+
+
+MICROCONTROLLERS = {
+    "cortex-m3": _board(Board("mps2-an385", "cortex-m3", "thumbv7m-none-eabi")),
+    "cortex-m4": _board(BOARDS["M4"]),
+    "cortex-m55": _board(BOARDS["M55"]),
+    "riscv32": Machine(
+        "riscv32-none-elf",
+        compiler=(
+            *("riscv64-unknown-elf-gcc", "-march=rv32imac", "-mabi=ilp32"),
+            *("--specs=picolibc.specs", "--oslib=semihost", "--crt0=hosted"),
+            "-Wl,--defsym=__flash=0x80000000,--defsym=__flash_size=0x400000",
+            "-Wl,--defsym=__ram=0x80400000,--defsym=__ram_size=0x400000,--defsym=__stack_size=0x10000",
+        ),
+        emulator=("qemu-system-riscv32", "-M", "virt", "-bios", "none", "-display", "none", "-semihosting", "-kernel"),
+    ),
+}
 RUN = {
     "x86-64": x86("", "qemu64"),
     "x86-64-v3": x86("x86-64-v3", "Haswell"),

@@ -11,12 +11,13 @@ import pytest
 import tensorflow as tf
 
 import tfcompile_py
-from tests.support.toolchains import INSPECTED, RUN, require, x86
+from tests.support.toolchains import INSPECTED, MICROCONTROLLERS, RUN, require, x86
 from tfcompile_py.abi import Status
 from tfcompile_py.target import host_target
 
 ANY_X86 = "x86-64,x86-64-v3,x86-64-v4"
-SLOW = {"windows", "windows-msvc", "riscv64-vector", "macos-x86-64", "android-arm64", "cortex-m7"}
+SLOW = {"windows", "windows-msvc", "riscv64-vector", "macos-x86-64", "android-arm64", "cortex-m7", *MICROCONTROLLERS}
+RUNNABLE = RUN | MICROCONTROLLERS
 _rng = np.random.default_rng(0)
 
 
@@ -121,6 +122,7 @@ def check_results(machine, folder):
 def documented_symbols(triple):
     page = (Path(__file__).parents[2] / "docs" / "targets.md").read_text(encoding="utf-8")
     places = {"Everywhere": "", "macOS": "apple", "MSVC": "msvc", "WebAssembly": "wasm", "32-bit Arm": "eabi"}
+    places["32-bit RISC-V"] = "riscv32"
     for where, cell in re.findall(
         r"^\| (.*?) \| (`.*?) \|", page.partition("## What an object needs")[2], re.MULTILINE
     ):
@@ -138,17 +140,17 @@ def read_object(tool, folder, *options):
     return subprocess.run([tool, *options, folder / "graphs.o"], capture_output=True, text=True, check=True).stdout
 
 
-@pytest.mark.parametrize("name", rows(RUN))
+@pytest.mark.parametrize("name", rows(RUNNABLE))
 def test_results_match_tensorflow(name, built):
-    RUN[name].require()
+    RUNNABLE[name].require()
     if name == "x86-64-v4" and not host_target().has("avx512vl"):
         pytest.skip("needs a CPU with AVX-512, which QEMU does not emulate")
-    check_results(RUN[name], built(RUN[name]))
+    check_results(RUNNABLE[name], built(RUNNABLE[name]))
 
 
-@pytest.mark.parametrize("name", rows(RUN | INSPECTED))
+@pytest.mark.parametrize("name", rows(RUNNABLE | INSPECTED))
 def test_symbols_are_the_documented_ones(name, built):
-    machine = (RUN | INSPECTED)[name]
+    machine = (RUNNABLE | INSPECTED)[name]
 
     def symbols(*kind):
         names = read_object("llvm-nm", built(machine), "--just-symbol-name", *kind).split()
