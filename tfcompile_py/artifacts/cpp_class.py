@@ -113,7 +113,8 @@ def _accessors(routine: Routine) -> list[_Accessors]:
                 found.append(_Accessors(port, role, index, f"{role}_{stem}"))
     stems = _stems([variable.name for variable in signature.variables])
     for index, (variable, stem) in enumerate(zip(signature.variables, stems, strict=True), len(signature.feeds)):
-        found.append(_Accessors(variable, "var", index, f"var_{stem}"))
+        if not variable.history:
+            found.append(_Accessors(variable, "var", index, f"var_{stem}"))
     return found
 
 

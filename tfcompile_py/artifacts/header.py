@@ -34,6 +34,7 @@ class _Function:
     buffers: list[str]
     counts: dict[str, int]
     quantization: dict[str, str]  # Macros for the scales and zero points.
+    stream: dict[str, str]  # Macros for the steps and delays of chunks.
 
 
 @dataclass(frozen=True)
@@ -66,7 +67,7 @@ def template(name: str) -> jinja2.Template:
 def _function(layout: Layout, index: int) -> _Function:
     routine = layout.routines[index]
     signature, stem = routine.signature, routine.symbol.replace(f"{layout.prefix}_run", layout.prefix, 1)
-    arrays, true_shapes, counts, quantization = [], [], {}, {}
+    arrays, true_shapes, counts, quantization, stream = [], [], {}, {}, {}
     for role, qualifier, ports in ("feed", "const ", signature.feeds), ("fetch", "", signature.fetches):
         for port, name in zip(ports, unique_identifiers(port.name for port in ports), strict=True):
             note = f"{string_literal(port.name if port.named else port.tensor or port.name)} {describe_type(port)}"
@@ -76,6 +77,9 @@ def _function(layout: Layout, index: int) -> _Function:
             if port.scale is not None:
                 quantization[f"{stem}_{role}_{name}_scale".upper()] = f"{port.scale:#.9g}f"
                 quantization[f"{stem}_{role}_{name}_zero_point".upper()] = f"({port.zero_point})"
+            if (axis := port.stream_axis) is not None:
+                stream[f"{stem}_{role}_{name}_steps".upper()] = f"{port.shape[axis]} /* along axis {axis} */"
+                stream |= {f"{stem}_{role}_{name}_delay".upper(): str(port.delay)} if role == "fetch" else {}
             if port.bounded:
                 note = f"receives the true shape of {role}_{name}, as int64[{len(port.shape)}]"
                 true_shapes.append(_Parameter("int64_t *", f"shape_{name}", note))
@@ -85,7 +89,7 @@ def _function(layout: Layout, index: int) -> _Function:
     state = [_Parameter("void *", "state", f"set up by {layout.prefix}_reset")] if layout.state_bytes else []
     buffers = [f"(void *)(uintptr_t){parameter.name}" for parameter in arrays + true_shapes]
     buffers += [f"(char *)state + {offset}" for offset in offsets]
-    return _Function(index, routine, batch + arrays + true_shapes + state, buffers, counts, quantization)
+    return _Function(index, routine, batch + arrays + true_shapes + state, buffers, counts, quantization, stream)
 
 
 def _chooser(name: str, functions: Sequence[_Function]) -> _Chooser | None:
@@ -123,7 +127,7 @@ def render_header(artifact: Artifact, extra: str = "") -> str:
     functions = [_function(layout, index) for index in range(len(layout.routines))]
     names = signature_symbols(layout.prefix, list(dict.fromkeys(routine.key for routine in layout.routines)))
     choosers = [_chooser(name, [f for f in functions if f.routine.key == key]) for key, name in names.items()]
-    variables = {variable.name: variable for routine in layout.routines for variable in routine.signature.variables}
+    variables = {x.name: x for routine in layout.routines for x in routine.signature.variables if not x.history}
     return template("header.h.j2").render(
         source=artifact.source,
         target=describe_target(artifact.targets),

@@ -17,6 +17,8 @@ class Port:
     bounded: tuple[int, ...] = ()  # Axes of a fetch whose size depends on data; `shape` holds the bound.
     scale: float | None = None  # If it is quantized, an element q stands for (q - zero_point) * scale.
     zero_point: int = 0
+    stream_axis: int | None = None  # The axis along which it is one chunk of a sequence.
+    delay: int = 0  # The steps of zeros that a streamed fetch gives ahead of the sequence's first.
 
 
 @dataclass(frozen=True)
@@ -28,6 +30,7 @@ class Variable:
     dtype: np.dtype
     readonly: bool = False
     initial: np.ndarray | None = field(default=None, compare=False, repr=False)  # None means zeros.
+    history: bool = False  # Whether a stream keeps its past in it, in a layout that is of no use to callers.
 
 
 @dataclass(frozen=True)
