@@ -3,10 +3,11 @@
 from dataclasses import replace
 
 from tfcompile_py.claims.claim import claim_kernels
+from tfcompile_py.claims.linalg import claim_factorizations
 from tfcompile_py.ir import Program
 from tfcompile_py.passes import simplify
 
 
 def optimize(program: Program, *, winograd: bool = True) -> Program:
     """Simplify, then claim. The argument is left as it was."""
-    return replace(program, body=claim_kernels(simplify(program.body), winograd))
+    return replace(program, body=claim_factorizations(claim_kernels(simplify(program.body), winograd)))

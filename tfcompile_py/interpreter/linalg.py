@@ -1,9 +1,18 @@
 """Fourier transforms and matrix factorisations, in 64 bits. Leading axes are a batch."""
 
+from collections.abc import Callable, Sequence
+from functools import partial
+
+import ml_dtypes
 import numpy as np
+import scipy.linalg
 
 from tfcompile_py.errors import UnsupportedError
+from tfcompile_py.interpreter import spectra
 from tfcompile_py.interpreter.rules import Array, Call, Ints, evaluates, widen
+from tfcompile_py.ir import factorizations
+
+_SINGLE_EPS = float(np.finfo(np.float32).eps)  # Narrower types are factored in float32.
 
 
 def _adjoint(matrix: Array) -> Array:
@@ -24,7 +33,8 @@ def cholesky(a: Array, *, lower: bool) -> Array:
     factor = np.zeros_like(a)
     for j in range(a.shape[-1]):
         column = a[..., j:, j] - (factor[..., j:, :j] @ factor[..., j, :j, None].conj())[..., 0]
-        factor[..., j:, j] = column / np.sqrt(column[..., :1].real)
+        root = np.sqrt(np.where(column[..., :1].real > 0, column[..., :1].real, np.nan))
+        factor[..., j:, j] = np.concatenate([root, column[..., 1:] / root], -1)
     # A matrix that is not positive definite gives NaN throughout.
     factor = np.where(np.isnan(factor).any((-2, -1), keepdims=True), np.nan, factor)
     return factor if lower else _adjoint(factor)
@@ -47,10 +57,22 @@ def triangular_solve(
     return x if left_side else x.mT
 
 
+def _lu(a: Array) -> list[Array]:
+    factors, pivots, _ = scipy.linalg.lapack.dgetrf(a)
+    order = np.arange(len(a))
+    for row, pivot in enumerate(pivots):
+        order[[row, pivot]] = order[[pivot, row]]
+    return [factors, pivots, order]
+
+
 def _qr(a: Array) -> list[Array]:
-    """R above the diagonal and the Householder vectors below it, and their scales."""
     packed, taus = np.linalg.qr(a, mode="raw")
     return [packed.mT, taus]
+
+
+def _pivoted_qr(a: Array) -> list[Array]:
+    (packed, taus), _, order = scipy.linalg.qr(a, mode="raw", pivoting=True, check_finite=False)
+    return [packed, taus, order]
 
 
 def _product_of_reflectors(packed: Array, taus: Array) -> list[Array]:
@@ -63,21 +85,32 @@ def _product_of_reflectors(packed: Array, taus: Array) -> list[Array]:
     return [q]
 
 
-def _eigh(a: Array, lower: bool) -> list[Array]:
-    a = np.tril(a) if lower else np.triu(a)
-    finite = np.isfinite(a).all((-2, -1), keepdims=True)
-    values, vectors = np.linalg.eigh(np.where(finite, a, 0), "L" if lower else "U")
-    return [np.where(finite, vectors, np.nan), np.where(finite[..., 0], values, np.nan)]
+def _each_matrix(function: Callable[[Array], Sequence[Array]], a: Array, call: Call) -> list[Array]:
+    batch = a.shape[:-2]
+    results = [np.zeros((*batch, *result.shape[len(batch) :]), a.dtype) for result in call.op.results]
+    for index in np.ndindex(batch) if a.size else ():
+        for result, found in zip(results, function(a[index]), strict=False):
+            result[index] = found
+    return results
 
 
 @evaluates("custom_call")
-def custom_call(*operands: Array, call_target_name: str, backend_config: str) -> list[Array]:
-    matrices = [widen(operand) for operand in operands]
-    if call_target_name == "Qr":
-        return _qr(*matrices)
-    if call_target_name == "ProductOfElementaryHouseholderReflectors":
-        return _product_of_reflectors(*matrices)
-    if call_target_name == "Eigh":
-        # The configuration is "lower,sort,iterations,tolerance".
-        return _eigh(matrices[0], lower=backend_config.startswith("1"))
+def custom_call(*operands: Array, call_target_name: str, call: Call) -> list[Array]:
+    a, eps = widen(operands[0]), min(float(ml_dtypes.finfo(call.op.operands[0].dtype).eps), _SINGLE_EPS)
+    match call_target_name:
+        case factorizations.LU:
+            return _each_matrix(_lu, a, call)
+        case factorizations.QR:
+            return _qr(a)
+        case factorizations.PIVOTED_QR:
+            return _each_matrix(_pivoted_qr, a, call)
+        case factorizations.REFLECTORS:
+            return _product_of_reflectors(a, widen(operands[1]))
+        case factorizations.EIGH:
+            triangle = np.tril(a if factorizations.reads_lower(call.op) else _adjoint(a))
+            whole = triangle + _adjoint(np.tril(triangle, -1))
+            vectors, values = _each_matrix(partial(spectra.eigh, eps=eps), whole, call)
+            return [vectors, values.real]
+        case factorizations.SVD:
+            return _each_matrix(partial(spectra.svd, eps=eps), a, call)
     raise UnsupportedError(f"the interpreter has no rule for the custom call '{call_target_name}'")

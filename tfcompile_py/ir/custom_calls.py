@@ -1,14 +1,14 @@
 """The custom calls that a module may hold.
 
-Annotations vanish. Three calls for linear algebra stay, since XLA expands them into ordinary ops, and JAX's calls into
-LAPACK are respelled with those, so that nothing needs LAPACK at run time.
+Annotations vanish. XLA's calls for linear algebra, JAX's calls into LAPACK and those of our TensorFlow front end are
+respelled with `factorizations`, so that nothing needs LAPACK at run time.
 """
 
 import re
 from collections.abc import Callable
 
-from tfcompile_py.errors import UnsupportedError
-from tfcompile_py.ir.lu import lu_decomposition
+from tfcompile_py.errors import GraphError, UnsupportedError
+from tfcompile_py.ir import factorizations
 from tfcompile_py.ir.program import Op, Value
 from tfcompile_py.ir.writer import Writer
 
@@ -16,23 +16,20 @@ _ANNOTATIONS = {
     *("Sharding", "LayoutConstraint", "annotate_device_placement", "MoveToHost", "MoveToDevice", "SetBound"),
     "xla.sdy.FuncResultSharding",
 }
-_HOUSEHOLDER = "ProductOfElementaryHouseholderReflectors"
-_EXPANDED_BY_XLA = {"Qr", _HOUSEHOLDER, "Eigh"}
+Respelling = Callable[[Writer, Op], list[Value]]
 
 
 def expand_custom_call(writer: Writer, op: Op) -> list[Value]:
     target = op.attributes["call_target_name"]
     if target in _ANNOTATIONS:
         return op.operands
-    if target in _EXPANDED_BY_XLA:
-        return _call(writer, target, op.operands, op.results, op.attributes.get("backend_config", ""))
-    if target == "LuDecomposition":
-        return lu_decomposition(writer, op.operands[0])
+    if target in _FACTORIZATIONS:
+        return _as_declared(op, _FACTORIZATIONS[target](writer, op))
     lapack = re.fullmatch(r"lapack_[sdcz](\w+)_ffi", target)
     if lapack and lapack[1] in _LAPACK:
         results = _LAPACK[lapack[1]](writer, op)
         # What remains is LAPACK's status. Our ops report a failure as NaN, which is what JAX makes of that status.
-        return results + [writer.constant(0, status.dtype, status.shape) for status in op.results[len(results) :]]
+        return _as_declared(op, results + _zeros(writer, op.results[len(results) :]))
     if target.startswith(("lapack_", "blas_", "cu", "hip")):
         raise UnsupportedError(
             f"the custom call '{target}' needs a linear algebra library at run time. Export the function with "
@@ -51,9 +48,19 @@ def expand_custom_call(writer: Writer, op: Op) -> list[Value]:
     )
 
 
-def _call(writer: Writer, target: str, operands: list[Value], like: list[Value], config: str = "") -> list[Value]:
-    types = [value.type for value in like]
-    return writer.append("custom_call", operands, types, call_target_name=target, backend_config=config)
+def _as_declared(op: Op, results: list[Value]) -> list[Value]:
+    """MLIR does not check the types of a custom call."""
+    if [(value.shape, value.dtype) for value in results] != [(value.shape, value.dtype) for value in op.results]:
+        declared, actual = (", ".join(str(value.type) for value in values) for values in (op.results, results))
+        raise GraphError(
+            f"the custom call '{op.attributes['call_target_name']}' is declared to give {declared}, but its operands "
+            f"give {actual}; export the module again"
+        )
+    return results
+
+
+def _zeros(writer: Writer, like: list[Value]) -> list[Value]:
+    return [writer.constant(0, value.dtype, value.shape) for value in like]
 
 
 def _letter(op: Op, option: str) -> str:
@@ -78,27 +85,52 @@ def _triangular_solve(writer: Writer, op: Op) -> list[Value]:
     return [solution]
 
 
-def _eigh(writer: Writer, op: Op) -> list[Value]:
-    lower, sort, iterations, tolerance = (
-        int(_letter(op, "uplo") == "L"),
-        1,
-        100,
-        _EIGH_TOLERANCES[op.results[1].dtype.name],
-    )
-    return _call(writer, "Eigh", op.operands, op.results[:2], f"{lower},{sort},{iterations},{tolerance}")
+def _qr(writer: Writer, op: Op) -> list[Value]:
+    return factorizations.qr(writer, op.operands[0])
 
 
-def _lu(writer: Writer, op: Op) -> list[Value]:
-    factors, pivots, _ = lu_decomposition(writer, op.operands[0])
+def _reflectors(writer: Writer, op: Op) -> list[Value]:
+    return [factorizations.product_of_reflectors(writer, op.operands[0], op.operands[-1])]
+
+
+def _xla_eigh(writer: Writer, op: Op) -> list[Value]:
+    return factorizations.eigh(writer, op.operands[0], factorizations.reads_lower(op))
+
+
+def _lapack_eigh(writer: Writer, op: Op) -> list[Value]:
+    return factorizations.eigh(writer, op.operands[0], _letter(op, "uplo") == "L")
+
+
+def _lapack_lu(writer: Writer, op: Op) -> list[Value]:
+    factors, pivots, _ = factorizations.lu(writer, op.operands[0])
     return [factors, writer.op("add", pivots, writer.constant(1, pivots.dtype, pivots.shape))]
 
 
-_EIGH_TOLERANCES = {"float32": 1e-6, "float64": 1e-14}
-_LAPACK: dict[str, Callable[[Writer, Op], list[Value]]] = {
+def _svd(writer: Writer, op: Op) -> list[Value]:
+    is_full = all(vectors.shape[-2] == vectors.shape[-1] for vectors in op.results[1:])
+    return factorizations.svd(writer, op.operands[0], has_vectors=len(op.results) > 1, is_full=is_full)
+
+
+def _lapack_svd(writer: Writer, op: Op) -> list[Value]:
+    """Its first result is what LAPACK leaves of the matrix, which means nothing."""
+    mode = _letter(op, "mode")
+    return [op.operands[0], *factorizations.svd(writer, op.operands[0], has_vectors=mode != "N", is_full=mode == "A")]
+
+
+_FACTORIZATIONS: dict[str, Respelling] = {
+    factorizations.LU: lambda writer, op: factorizations.lu(writer, op.operands[0]),
+    factorizations.QR: _qr,
+    factorizations.PIVOTED_QR: lambda writer, op: factorizations.pivoted_qr(writer, op.operands[0]),
+    factorizations.REFLECTORS: _reflectors,
+    factorizations.EIGH: _xla_eigh,
+    factorizations.SVD: _svd,
+}
+_LAPACK: dict[str, Respelling] = {
     "potrf": _cholesky,
     "trsm": _triangular_solve,
-    "getrf": _lu,
-    "geqrf": lambda writer, op: _call(writer, "Qr", op.operands, op.results[:2]),
-    **dict.fromkeys(("orgqr", "ungqr"), lambda writer, op: _call(writer, _HOUSEHOLDER, op.operands, op.results[:1])),
-    **dict.fromkeys(("syevd", "heevd"), _eigh),
+    "getrf": _lapack_lu,
+    "geqrf": _qr,
+    **dict.fromkeys(("orgqr", "ungqr"), _reflectors),
+    **dict.fromkeys(("syevd", "heevd"), _lapack_eigh),
+    "gesdd": _lapack_svd,
 }

@@ -1,4 +1,4 @@
-"""LU decomposition with partial pivoting, as a loop of ordinary ops. XLA has none for the CPU."""
+"""LU decomposition with partial pivoting, as a loop of ordinary ops, for what our kernel does not take."""
 
 import numpy as np
 

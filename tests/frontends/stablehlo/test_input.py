@@ -80,14 +80,19 @@ def test_lapack_calls_compile_or_show_the_way_out():
     def factorizations(a):
         return jnp.linalg.solve(a, a.T), jnp.linalg.cholesky(a @ a.T), jnp.linalg.qr(a)[1], jnp.linalg.eigvalsh(a)
 
-    model = tfcompile_py.compile(export.export(jax.jit(factorizations))(X))
-    for got, want in zip(model(X), factorizations(X), strict=True):
-        np.testing.assert_allclose(got, want, 1e-4, 1e-5)
-    singular_values = jax.jit(jnp.linalg.svdvals)
-    with pytest.raises(tfcompile_py.UnsupportedError, match=r"lapack_sgesdd_ffi.*platforms=\['tpu'\]"):
-        tfcompile_py.compile(export.export(singular_values)(X))
-    model = tfcompile_py.compile(export.export(singular_values, platforms=["tpu"])(X), backend="numpy")
-    np.testing.assert_allclose(model(X)[0], singular_values(X), 1e-4)
+    def singular(a):
+        left, values, right = jnp.linalg.svd(a[:1])
+        return jnp.linalg.svdvals(a * 1e-25) * 1e25, jnp.linalg.pinv(a[:, :1]), (left * values) @ right[:1]
+
+    for function, platform in (factorizations, "cpu"), (factorizations, "tpu"), (singular, "cpu"):
+        model = tfcompile_py.compile(export.export(jax.jit(function), platforms=[platform])(X))
+        for got, want in zip(model(X), function(X), strict=True):
+            np.testing.assert_allclose(got, want, 1e-4, 1e-5)
+    singular_values, waves = jax.jit(jnp.linalg.svdvals), X + 1j * X.T
+    with pytest.raises(tfcompile_py.UnsupportedError, match=r"(?s)takes real matrices.*platforms=\['tpu'\]"):
+        tfcompile_py.compile(export.export(singular_values)(waves))
+    model = tfcompile_py.compile(export.export(singular_values, platforms=["tpu"])(waves), backend="numpy")
+    np.testing.assert_allclose(model(waves)[0], singular_values(waves), 1e-4)
 
 
 PROGRAM = """

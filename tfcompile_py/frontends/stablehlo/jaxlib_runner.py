@@ -13,6 +13,7 @@ from jaxlib.mlir import ir
 from jaxlib.mlir.dialects import func, stablehlo
 
 from tfcompile_py.errors import TargetError, UnsupportedError
+from tfcompile_py.frontends.stablehlo.jax_factorizations import spell_factorizations
 from tfcompile_py.ir.mlir import find_main, parse_module, read_type, to_bytecode
 from tfcompile_py.ir.printer import print_module
 from tfcompile_py.ir.program import Program
@@ -22,6 +23,7 @@ def load(program: Program) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]
     """A function from the feeds and variables to the fetches and written variables. Random state is XLA's own."""
     device = _default_device()
     parsed = parse_module(program.module or print_module(program))
+    spell_factorizations(parsed)
     _ask_for_full_precision(parsed)
     bounded = [(index, axis) for index, result in enumerate(program.body.results) for axis in result.type.bounded]
     if bounded:

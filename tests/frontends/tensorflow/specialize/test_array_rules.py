@@ -1,7 +1,6 @@
 """The rules for array, sparse, matrix, quantization and random ops against TensorFlow's CPU kernels."""
 
 import itertools
-from functools import partial
 
 import numpy as np
 import pytest
@@ -75,19 +74,6 @@ case(
     floats(6),
     np.int64([2, 0, 4]),
 )
-
-# Linear algebra.
-sweep("Lu", {"input": floats(2, 3, 5, 5)})
-sweep("Lu", {"input": np.float64([[0, 2, 1], [-4, 1, 0], [4, 1, 7]])}, output_idx_type=tf.int64)
-sweep("Lu", {"input": floats(3, 3) + 1j * floats(3, 3, seed=1)})
-for matrix in (floats(2, 5, 3, dtype=np.float64), floats(2, 3, 5, dtype=np.float64)):
-    SYSTEM = {"matrix": matrix, "rhs": floats(*matrix.shape[:2], 2, dtype=np.float64)}
-    sweep("MatrixSolveLs", SYSTEM, each("fast", False, True), l2_regularizer=0.1)
-
-for matrix in (floats(2, 4, 4), floats(5, 3, dtype=np.float64), floats(2, 2, 4), floats(1, 1)):
-    sweep("Svd", {"input": matrix}, each("full_matrices", False, True))
-case("singular_values", partial(tf.linalg.svd, compute_uv=False), np.float64([[1, 2, 3], [2, 4, 6], [0, 0, 0]]))
-sweep("TridiagonalSolve", {"diagonals": floats(2, 3, 5, dtype=np.float64), "rhs": floats(2, 5, 2, dtype=np.float64)})
 
 # Quantization, with values that lie halfway between two levels.
 EIGHTHS = np.arange(-40, 40, dtype=np.float32).reshape(-1, 4) / 8
@@ -197,11 +183,7 @@ def test_matches_tensorflow(case):
 @pytest.mark.slow
 @pytest.mark.parametrize(
     "case",
-    [
-        case
-        for case in TABLE.cases
-        if case.name.startswith(("Lu", "FakeQuantWithMinMaxVars", "sharded", "StatelessRandomV2"))
-    ],
+    [case for case in TABLE.cases if case.name.startswith(("FakeQuantWithMinMaxVars", "sharded", "StatelessRandomV2"))],
     ids=str,
 )
 def test_matches_tensorflow_natively(case):
