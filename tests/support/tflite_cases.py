@@ -263,7 +263,7 @@ case(
     lambda g, op: g.op(op, g.x(3, 4), g.fed(2), axis=0),
 )
 case("GATHER_ND", lambda g, op: g.op(op, g.x(3, 4, 5), g.fed([[[2, 0], [1, 3]]])))
-case("EMBEDDING_LOOKUP", lambda g, op: g.op(op, g.fed([3, 0, 3]), g.c(4, 6)), only="float32 int32")
+case("EMBEDDING_LOOKUP", lambda g, op: g.op(op, g.fed([3, 0, 3]), g.c(4, 6)), only="float32 float16 qint16 int32 int64")
 for kind, axis in ("qint8", None), ("qint8", 0), ("qint4", 0):
     case(
         "EMBEDDING_LOOKUP",
@@ -332,6 +332,18 @@ case(
 )
 case("STABLEHLO_REDUCE_WINDOW", window)
 case("STABLEHLO_SCATTER", scatter)
+case("DILATE", lambda g, op: g.op(op, g.x(3, 4), [2, 3], g.x()))
+
+
+def named_window(function):
+    def build(g, op):
+        geometry = [g.const(sizes, "int64") for sizes in ([2, 1], [1, 2], [2, 1])]
+        g.op(op, g.x(5, 6, span=(-2, 2)), g.const(2, g.kind), *geometry, reduceFunction=function)
+
+    return build
+
+
+case("REDUCE_WINDOW", *map(named_window, range(1, 5)))
 
 
 def suppression(*sigma):

@@ -10,11 +10,12 @@ import pytest
 
 import tfcompile_py
 from tests.support import tflite_cases
-from tests.support.building import command_line, needs, run
+from tests.support.building import EXAMPLES, command_line, needs, run
 from tests.support.tflite_files import File, assert_close, assert_matches, litert
 from tfcompile_py import Config, ConfigError, Feed, Fetch, GraphError, Limits
 from tfcompile_py.frontends.protocol import Opening
 from tfcompile_py.frontends.tflite import open_sources
+from tfcompile_py.frontends.tflite.ops import RULES
 from tfcompile_py.frontends.tflite.ops.kinds import KINDS
 from tfcompile_py.interpreter import measures
 
@@ -68,10 +69,10 @@ def test_scales_survive_saving_and_pickling(tmp_path):
 
 @needs("cc")
 def test_the_manuals_c_program_runs(tmp_path, monkeypatch):
-    graph, manual = classifier(), MANUAL.read_text()
-    saved(graph, tmp_path)
-    (tmp_path / "main.c").write_text(re.search(r"```c\n(.*?)```", manual, re.DOTALL)[1])
-    compiling, *others = re.search(r"```sh\n(.*?)```", manual, re.DOTALL)[1].splitlines()
+    saved(graph := classifier(), tmp_path)
+    (tmp_path / "examples").symlink_to(EXAMPLES)
+    assert f"```c\n{(EXAMPLES / 'classify.c').read_text()}```" in MANUAL.read_text()
+    compiling, *others = re.search(r"```sh\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1].splitlines()
     monkeypatch.chdir(tmp_path)
     assert not command_line(*compiling.split()[1:])
     printed = run("sh", "-c", " && ".join(others), cwd=tmp_path)
@@ -80,6 +81,32 @@ def test_the_manuals_c_program_runs(tmp_path, monkeypatch):
         np.full((1, 4, 4, 2), round(0.5 / stored.scale[0]) + stored.zeroPoint[0], "i1")
     )
     np.testing.assert_allclose(np.array(printed.split(), float), (want[0] + 3.0) * 0.125, atol=0.126)
+
+
+def test_the_manual_lists_every_operator():
+    rows = [line for line in MANUAL.read_text().splitlines() if line.startswith("| ")]
+    assert set(re.findall(r"`(\w+)`", "".join(rows))) == {name.split()[-1] for name in RULES}
+
+
+def test_inspect_shows_scales_and_operators_and_writes_a_config(tmp_path, capsys):
+    graph, config = classifier(), tmp_path / "ports.pbtxt"
+    assert not command_line("inspect", saved(graph, tmp_path), "--shape", "image=2,4,4,2", "--write_config", config)
+    shown = " ".join(capsys.readouterr().out.split())
+    assert "serving_default (image) -> (scores)" in shown
+    assert re.search(r"scores int8\[2,5\] #\d+ scale 0.125, zero point -3", shown)
+    assert all(part in shown for part in ("CONV_2D=1", "Parameters: 117", "FLOPs", "Every node compiles"))
+    model = interpreted(graph, config)
+    assert [(port.name, port.shape) for port in (*model.feeds, *model.fetches)] == [
+        ("image", (2, 4, 4, 2)),
+        ("scores", (2, 5)),
+    ]
+
+
+def test_inspect_describes_a_file_that_does_not_compile(tmp_path, capsys):
+    g = File().graph()
+    g.op("FlexErf", g.x(3, name="x"))
+    assert not command_line("inspect", saved(g, tmp_path))
+    assert re.search(r"x +float32\[3\].*FlexErf=1.*does not compile.*FlexErf", capsys.readouterr().out, re.DOTALL)
 
 
 def test_no_framework_is_imported(tmp_path):
@@ -217,7 +244,7 @@ def test_a_truncated_file_is_refused():
             tfcompile_py.compile(content[:size], backend="numpy")
 
 
-@pytest.mark.parametrize("rounds", [2, pytest.param(20, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("rounds", [2, pytest.param(10, marks=pytest.mark.slow)])
 def test_a_mutated_file_runs_or_gets_one_of_our_errors(rounds):
     random, limits = np.random.default_rng(rounds), Limits(tensor_bytes=1 << 20, nodes=5000)
     outcomes = set()

@@ -2,14 +2,16 @@
 
 import numpy as np
 import pytest
+from scipy import stats
 
 import tfcompile_py
 from tests.support.tflite_cases import CASES
-from tests.support.tflite_files import File, OpResolverType, assert_matches
+from tests.support.tflite_files import File, OpResolverType, assert_matches, litert
 from tfcompile_py.frontends.tflite.ops import RULES
 from tfcompile_py.frontends.tflite.ops.kinds import KINDS
 
 CONTROL_FLOW = {"IF", "WHILE", "CALL_ONCE", "VAR_HANDLE", "READ_VARIABLE", "ASSIGN_VARIABLE", "STABLEHLO_COMPOSITE"}
+RANDOM = {"RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL", "MULTINOMIAL"}
 ALL_KINDS = sorted({kind for kinds in KINDS.values() for kind in kinds})
 
 
@@ -17,7 +19,7 @@ def test_every_rule_has_its_types_listed():
     assert RULES.keys() == KINDS.keys() | CONTROL_FLOW
 
 
-@pytest.mark.parametrize("name", KINDS)
+@pytest.mark.parametrize("name", sorted(KINDS.keys() - RANDOM))
 def test_operator_matches_litert(name):
     for kind in KINDS[name]:
         cases = [case for case in CASES if case.name == name and case.suits(kind)]
@@ -38,6 +40,21 @@ def test_native_code_matches_litert(kind):
             case.build(graph, case.name)
             steps += [case.allowed(kind)] * (len(graph.stored.outputs) - len(steps))
     assert_matches(graph, steps, backend="native", calls=2)
+
+
+@pytest.mark.parametrize("backend", ["numpy", "native"])
+def test_random_numbers_are_distributed_as_literts(backend):
+    g, seeds = File().graph(), {"options": "Random", "seed": 1, "seed2": 2}
+    for name in "RANDOM_UNIFORM", "RANDOM_UNIFORM", "RANDOM_STANDARD_NORMAL":
+        g.op(name, [2, 3000], **seeds)
+    g.op("MULTINOMIAL", g.x(2, 5, span=(-1, 1)), g.const(3000), out="int64", **seeds)
+    model = tfcompile_py.compile(g.file.content(), backend=backend)
+    first, second = model(*g.feeds), model(*g.feeds)
+    assert not np.array_equal(first[0], first[1])
+    for got, again, want in zip(first, second, litert(g.file.content())(*g.feeds), strict=True):
+        assert (got.dtype, got.shape) == (want.dtype, want.shape)
+        assert not np.array_equal(got, again)
+        assert stats.ks_2samp(got, want, axis=1).statistic.max() < 0.06
 
 
 def test_a_quantized_lstm_saturates_each_product():

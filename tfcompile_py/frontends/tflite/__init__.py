@@ -4,13 +4,16 @@
 each operator to its rule in `ops`. Only `judge`, which verifying uses, needs LiteRT.
 """
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from tfcompile_py.errors import ConfigError
-from tfcompile_py.frontends.protocol import Opening, Source
+from tfcompile_py.frontends.protocol import Description, Opening, Source
 from tfcompile_py.frontends.strangers import read_head
+
+if TYPE_CHECKING:
+    from tfcompile_py.frontends.tflite.selection import Selection
 
 _IDENTIFIER = b"TFL3"
 
@@ -22,10 +25,25 @@ def recognises(model: Any) -> bool:
 
 
 def open_sources(opening: Opening) -> Mapping[str, Source]:
+    from tfcompile_py.frontends.tflite.selection import refuse_unsupported
+    from tfcompile_py.frontends.tflite.source import TfliteSource
+
+    selections = _select(opening)
+    for selection in selections.values():
+        refuse_unsupported(selection)
+    return {key: TfliteSource(selection, opening.limits) for key, selection in selections.items()}
+
+
+def describe(opening: Opening, shapes: Mapping[str, Sequence[int]]) -> Iterable[Description]:
+    from tfcompile_py.frontends.tflite.inspection import describe_selections
+
+    return describe_selections(_select(opening), shapes, opening.limits)
+
+
+def _select(opening: Opening) -> dict[str, "Selection"]:
     from tfcompile_py.frontends.config import read_config
     from tfcompile_py.frontends.tflite.reader import read_model
     from tfcompile_py.frontends.tflite.selection import select
-    from tfcompile_py.frontends.tflite.source import TfliteSource
 
     for name in ("tags", "checkpoint", "variables_to_feed"):
         if getattr(opening, name):
@@ -34,4 +52,4 @@ def open_sources(opening: Opening) -> Mapping[str, Source]:
         raise ConfigError("a Config and a signature both select what to compile; give only one")
     config = None if opening.config is None else read_config(opening.config)
     model = read_model(opening.model, opening.limits)
-    return {key: TfliteSource(select(model, key, config), opening.limits) for key in opening.signatures or [""]}
+    return {key: select(model, key, config) for key in opening.signatures or [""]}

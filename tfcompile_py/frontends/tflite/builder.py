@@ -14,6 +14,7 @@ from tfcompile_py.ir.writer import Writer
 from tfcompile_py.limits import Limits
 
 Operand = Value | np.ndarray | np.floating | float
+_NEVER_KNOWN = ("while", "case", "rng")
 
 
 class Entry(NamedTuple):
@@ -75,7 +76,7 @@ class Builder(Writer):
         for result in op.results:
             self.check_size(result.shape, result.dtype)
             self.facts.producers[result] = op
-            if op.name not in ("while", "case") and all(value in self.facts.constants for value in op.operands):
+            if op.name not in _NEVER_KNOWN and all(value in self.facts.constants for value in op.operands):
                 self.facts.constants[result] = op.attributes.get("value")
 
     def check_size(self, shape: Sequence[int], dtype: np.dtype) -> None:

@@ -1,6 +1,6 @@
 """Write out the operators of a subgraph, one rule at a time. Shapes follow from the feeds', as when LiteRT resizes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -13,10 +13,13 @@ from tfcompile_py.frontends.tflite.reader import DAMAGE
 from tfcompile_py.frontends.tflite.variables import tensor_variable_name
 from tfcompile_py.ir import Value
 
+Watch = Callable[[Node, Sequence[Item]], None]  # Is shown each operator and its results.
+
 
 class Lowering:
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, watch: Watch | None = None) -> None:
         self._model = model
+        self._watch = watch
         self._running: list[int] = []
         self._count = 0
 
@@ -78,6 +81,8 @@ class Lowering:
                 to_stored(w, item, tensor) if isinstance(item, Value) else item
                 for item, tensor in zip(results, operator.outputs, strict=True)
             ]
+            if self._watch:
+                self._watch(node, stored)
             return [(tensor, _check_type(item, tensor)) for tensor, item in zip(operator.outputs, stored, strict=True)]
         except UnsupportedError as error:
             raise type(error)(f"{place}: {error}") from None

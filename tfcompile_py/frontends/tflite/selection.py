@@ -49,9 +49,7 @@ def select(model: Model, key: str, config: Config | None) -> Selection:
     used = {*(tensor for operator in operators for tensor in operator.operands), *(each.tensor for each in fetches)}
     if missing := [f"'{tensor.name}'" for tensor in subgraph.inputs if tensor in used - fed]:
         raise ConfigError(f"the fetches need the input {', '.join(missing)}, which is not fed. Add it to the Config.")
-    selection = Selection(model, subgraph, _named_apart(feeds), _named_apart(fetches), operators)
-    _refuse_unsupported(selection)
-    return selection
+    return Selection(model, subgraph, _named_apart(feeds), _named_apart(fetches), operators)
 
 
 def _signature(model: Model, key: str) -> StoredSignature:
@@ -124,7 +122,7 @@ def _needed(
     return tuple(operator for operator in subgraph.operators if operator in kept)
 
 
-def _refuse_unsupported(selection: Selection) -> None:
+def refuse_unsupported(selection: Selection) -> None:
     places: dict[str, list[str]] = {}
     for _, operator in selection.model.reach(selection.subgraph, selection.operators):
         if obstacle := ops.obstacle(operator):

@@ -2,14 +2,15 @@
 
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
 
 import numpy as np
 
-from tfcompile_py.errors import ConfigError, GraphError, UnsupportedError
+from tfcompile_py.errors import ConfigError, Error, GraphError, UnsupportedError
 from tfcompile_py.frontends.config import checked_shape, format_shape, shape_fits
-from tfcompile_py.frontends.protocol import Dump, Judge
+from tfcompile_py.frontends.protocol import Dump, Judge, RowProof
 from tfcompile_py.frontends.tflite.builder import Builder, Facts
-from tfcompile_py.frontends.tflite.lowering import Lowering
+from tfcompile_py.frontends.tflite.lowering import Lowering, Watch
 from tfcompile_py.frontends.tflite.node import State, dtype_of, zero_point_of
 from tfcompile_py.frontends.tflite.reader import DAMAGE
 from tfcompile_py.frontends.tflite.selection import Endpoint, Selection
@@ -44,23 +45,46 @@ class TfliteSource:
         return names[key]
 
     def lower(self, shapes: Mapping[str, Sequence[int]] | None = None, dump: Dump | None = None) -> Program:
-        given = {self.feed_name(key): shape for key, shape in (shapes or {}).items()}
+        program = self._written_out(shapes or {}, self._limits)
+        program = replace(program, body=replace(program.body, ops=needed_ops(program.body.ops, program.body.results)))
+        check_limits(program, self._limits)
+        return program
+
+    def prove_rows(self, shapes: Mapping[str, Sequence[int]]) -> RowProof:
+        from tfcompile_py.frontends.tflite.rows import SizeWatch, unused_prime
+
+        def at(batch: int) -> dict[str, list[int]]:
+            return {name: [batch if size < 0 else size for size in shape] for name, shape in shapes.items()}
+
+        try:
+            one_row = self._written_out(at(1), self._limits)
+            if written := one_row.signature.written:
+                return RowProof(f"the model writes the variable {written[0].name!r}")
+            batch = unused_prime(one_row)
+            watch, limits = SizeWatch(batch), replace(self._limits, tensor_bytes=batch * self._limits.tensor_bytes)
+            program = self._written_out(at(batch), limits, watch)
+        except Error as error:
+            return RowProof(f"the model fails at other batch sizes ({error})")
+        opened = {self.feed_name(key) for key, shape in shapes.items() if -1 in shape}
+        has_batch = [feed.name in opened for feed in self._selection.feeds]
+        return watch.prove(program, has_batch + [False] * len(program.signature.variables))
+
+    def _written_out(self, shapes: Mapping[str, Sequence[int]], limits: Limits, watch: Watch | None = None) -> Program:
+        """With the ops that no result needs."""
+        given = {self.feed_name(key): shape for key, shape in shapes.items()}
         feeds = self._selection.feeds
         sizes = [_feed_shape(feed, given.get(feed.name)) for feed in feeds]
         try:
-            program = self._lower(sizes)
+            return self._lower(sizes, Builder(Facts(limits)), Lowering(self._selection.model, watch))
         except (GraphError, *DAMAGE) as error:
             label = self._selection.model.label
             if sizes == [feed.tensor.shape for feed in feeds]:
                 raise GraphError(f"{label} is inconsistent: {error}. Copy or convert it again.") from None
             own = ", ".join(f"'{feed.name}' {format_shape(feed.tensor.shape)}" for feed in feeds)
             raise ConfigError(f"{label} does not work at the given shapes: {error}. Its own are {own}.") from None
-        check_limits(program, self._limits)
-        return program
 
-    def _lower(self, shapes: Sequence[tuple[int, ...]]) -> Program:
-        selection, w = self._selection, Builder(Facts(self._limits))
-        fed = {}
+    def _lower(self, shapes: Sequence[tuple[int, ...]], w: Builder, lowering: Lowering) -> Program:
+        selection, fed = self._selection, {}
         for feed, shape in zip(selection.feeds, shapes, strict=True):
             w.location = feed.name
             w.check_size(shape, dtype_of(feed.tensor))
@@ -68,7 +92,7 @@ class TfliteSource:
         initial = self._initial_state()
         before = {name: Value(TensorType(array.shape, array.dtype)) for name, array in initial.items()}
         state, wanted = dict(before), [fetch.tensor for fetch in selection.fetches]
-        fetched = Lowering(selection.model).run(w, selection.subgraph, selection.operators, fed, wanted, state)
+        fetched = lowering.run(w, selection.subgraph, selection.operators, fed, wanted, state)
         results = []
         for fetch, item in zip(selection.fetches, fetched, strict=True):
             if not isinstance(item, Value):
@@ -83,7 +107,7 @@ class TfliteSource:
             tuple(Variable(name, a.shape, a.dtype, state[name] is before[name], a) for name, a in initial.items()),
         )
         results += [state[variable.name] for variable in signature.written]
-        return Program(Block([*fed.values(), *before.values()], needed_ops(w.ops, results), results), signature)
+        return Program(Block([*fed.values(), *before.values()], w.ops, results), signature)
 
     def _initial_state(self) -> dict[str, np.ndarray]:
         """Of the variables that the selection uses. What CALL_ONCE would run at the first call is run here."""
@@ -103,7 +127,7 @@ class TfliteSource:
                 start = zero_point_of(tensor) if tensor.dtype == np.int8 else 0  # LiteRT does so only for int8.
                 assigned[name] = w.constant(start, dtype_of(tensor), tensor.shape)
             if (array := w.known(assigned[name])) is None:
-                raise UnsupportedError(f"the first value of variable '{name}' comes from a loop")
+                raise UnsupportedError(f"the first value of variable '{name}' comes from a loop, or is random")
             arrays[name] = np.array(array)
         return arrays
 

@@ -6,6 +6,7 @@ from tfcompile_py.frontends.tflite.ops import (  # noqa: F401 (each adds its rul
     elementwise,
     indexing,
     layers,
+    random,
     recurrent,
     reductions,
     resize,

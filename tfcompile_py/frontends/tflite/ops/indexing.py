@@ -48,6 +48,7 @@ def embedding_lookup(n: Node) -> Value:
     w, ids, table = n.w, _indices(n, 0), n.stored(1)
     if not n.tensor(1).is_quantized or n.output.dtype == table.dtype:
         return w.take(table, ids, 0)
+    require(table.dtype.itemsize == 1, "it dequantizes only weights of up to 8 bits")
     table, quantization = as_signed(w, table, n.tensor(1))
     rows = w.take(table, ids, 0)
     if len(quantization.scale) == 1:

@@ -13,8 +13,8 @@ _OPERATORS = {
     f"float16 {_QUANTIZED}": "DEQUANTIZE",
     "float32": (
         "BIDIRECTIONAL_SEQUENCE_LSTM BIDIRECTIONAL_SEQUENCE_RNN CEIL CONV_3D CONV_3D_TRANSPOSE "
-        "Convolution2DTransposeBias FAKE_QUANT L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION NON_MAX_SUPPRESSION_V4 "
-        "NON_MAX_SUPPRESSION_V5 RFFT2D RNN SQUARE UNIDIRECTIONAL_SEQUENCE_RNN"
+        "Convolution2DTransposeBias FAKE_QUANT L2_POOL_2D LOCAL_RESPONSE_NORMALIZATION MULTINOMIAL "
+        "NON_MAX_SUPPRESSION_V4 NON_MAX_SUPPRESSION_V5 RFFT2D RNN SQUARE UNIDIRECTIONAL_SEQUENCE_RNN"
     ),
     "float32 float16": "COS FLOOR ROUND SIN",
     "float32 float16 float64": "ATAN2",
@@ -36,6 +36,7 @@ _OPERATORS = {
     "float32 float64 int32": "SIGN",
     "float32 float64 int32 int64": "BUCKETIZE",
     f"float32 float64 {_NARROW} int32 int64 bool": "STABLEHLO_REDUCE_WINDOW",
+    f"float32 float64 {_NARROW} int32 int64": "DILATE REDUCE_WINDOW",
     "float32 int32": (
         "ADD_N POW SEGMENT_SUM UNSORTED_SEGMENT_MAX UNSORTED_SEGMENT_MIN UNSORTED_SEGMENT_PROD UNSORTED_SEGMENT_SUM"
     ),
@@ -49,7 +50,7 @@ _OPERATORS = {
     "float32 qint8 qint16 int16 int32": "ABS",
     "float32 qint8 qint16 int32 int64": "REDUCE_PROD",
     "float32 qint8 quint8": "HARD_SWISH L2_NORMALIZATION LOG_SOFTMAX RELU_0_TO_1 RELU_N1_TO_1",
-    "float32 qint8 quint8 int32": "EMBEDDING_LOOKUP",
+    f"float32 float16 {_QUANTIZED} int32 int64": "EMBEDDING_LOOKUP",
     "float32 qint8 quint8 int8 uint8 int32 bool": "ARG_MAX ARG_MIN",
     "float32 qint8 quint8 int8 uint8 int32 int64": "DEPTH_TO_SPACE SPACE_TO_DEPTH SPARSE_TO_DENSE",
     "float32 qint8 quint8 int8 uint8 int32 int64 bool": "ONE_HOT",
@@ -65,8 +66,9 @@ _OPERATORS = {
     f"float32 {_QUANTIZED} {_NARROW} int32 int64 bool": "REDUCE_MAX REDUCE_MIN",
     f"float32 {_QUANTIZED} {_NARROW} int32 uint32 int64": "MATRIX_DIAG MATRIX_SET_DIAG PACK",
     "int32 int64": "BROADCAST_ARGS",
+    "int32": "RANDOM_STANDARD_NORMAL RANDOM_UNIFORM",
     "int8 int16 int32": "STABLEHLO_SHIFT_LEFT",
-    f"{_MOST} bool complex64": "CAST",
+    f"{_MOST} bfloat16 bool complex64": "CAST",
     f"{_MOST} uint64 bool complex64": (
         "BATCH_TO_SPACE_ND FILL MIRROR_PAD SELECT SELECT_V2 SLICE SPACE_TO_BATCH_ND STABLEHLO_GATHER STRIDED_SLICE "
         "TILE TRANSPOSE"

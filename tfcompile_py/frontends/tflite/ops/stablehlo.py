@@ -1,4 +1,4 @@
-"""The StableHLO ops that LiteRT runs, and that converters leave in a file when no other operator fits."""
+"""The StableHLO ops that LiteRT runs, and their built-in kin. Converters emit them when no other operator fits."""
 
 from typing import Any
 
@@ -6,9 +6,11 @@ from tfcompile_py.frontends.tflite.node import Node
 from tfcompile_py.frontends.tflite.ops.control import values_of
 from tfcompile_py.frontends.tflite.ops.rules import lowers
 from tfcompile_py.frontends.tflite.ops.shapes import listed
+from tfcompile_py.frontends.tflite.schema import enum_name
 from tfcompile_py.ir import Block, TensorType, Value
 
 _BINARY = ("add", "multiply", "maximum", "minimum", "and", "shift_left")
+_WINDOW_FUNCTIONS = {"MUL": "multiply", "ALL": "and", "ANY": "or"} | {name.upper(): name for name in _BINARY}
 
 
 def _attributes(options: Any, *names: str) -> dict[str, Any]:
@@ -57,3 +59,19 @@ def reduce_window(n: Node) -> Value:
     window["padding"] = tuple(zip(edges[::2], edges[1::2], strict=True))
     given = {name: value for name, value in window.items() if value}
     return n.w.op("reduce_window", n.stored(0), n.w.reshape(n.stored(1), ()), regions=[_combiner(n)], **given)
+
+
+@lowers("DILATE")
+def dilate(n: Node) -> Value:
+    gaps = tuple(step - 1 for step in n.ints(1))
+    edges = dict.fromkeys(("edge_padding_low", "edge_padding_high"), (0,) * len(gaps))
+    return n.w.op("pad", n.stored(0), n.w.reshape(n.stored(2), ()), interior_padding=gaps, **edges)
+
+
+@lowers("REDUCE_WINDOW")
+def reduce_window_by_name(n: Node) -> Value:
+    w, x = n.w, n.stored(0)
+    name = _WINDOW_FUNCTIONS[enum_name("ReduceWindowFunction", n.options("ReduceWindow").reduceFunction)]
+    taps, strides, dilations = (tuple(n.ints(position)) for position in (2, 3, 4))
+    folded = w.fold_windows(name, x, taps, window_strides=strides, window_dilations=dilations)
+    return w.apply(name, folded, w.reshape(n.stored(1), ()))
