@@ -5,7 +5,6 @@ import pytest
 
 import tfcompile_py
 from tests.support.rewrites import Case, tf
-from tfcompile_py.ir.inference import Malformed
 
 
 @pytest.mark.parametrize("backend", ["numpy", "native"])
@@ -39,7 +38,6 @@ def test_negative_exponents(backend, tmp_path):
     assert model(np.int32([1, -1, -1, 2, -3]), np.int32([-5, -3, -64, -1, -64]))[0].tolist() == [1, -1, 1, 0, 0]
 
 
-@pytest.mark.xfail(raises=Malformed, reason="the verifier's rule for bitcast_convert takes a bool as a byte")
 @pytest.mark.parametrize("backend", ["numpy", "native"])
 @pytest.mark.parametrize(("name", "words"), [("i8", np.int8([5, -128])), ("f32", np.float32([1, -2.5]))])
 def test_a_bitcast_takes_a_bool_as_one_bit(backend, name, words, tmp_path):

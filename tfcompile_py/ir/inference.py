@@ -149,7 +149,7 @@ def _iota(op: Op) -> Inferred:
 @_infers("bitcast_convert")
 def _bitcast_convert(op: Op) -> Inferred:
     (operand,) = op.operands
-    old, new = operand.dtype.itemsize, op.result.dtype.itemsize
+    old, new = (1 if value.dtype == bool else 8 * value.dtype.itemsize for value in (operand, op.result))
     if new == old:
         return Inferred(operand.shape, None, operand.type.bounded)
     _require(op, new < old or operand.shape[-1:] == (new // old,), "a last axis that fills the wider type")
