@@ -47,6 +47,7 @@ class Routine:
     symbol: str
     signature: Signature  # With `batch_sizes`, a first dimension of -1 stands for the batch.
     batch_sizes: tuple[int, ...] = ()  # The compiled sizes from which any batch is put together.
+    batch_obstacle: str = ""  # Why a batch that the model leaves open was fixed.
 
 
 @dataclass(frozen=True)

@@ -78,13 +78,14 @@ def test_rows_that_mix_get_only_the_exact_sizes():
         model(np.zeros((4, 1), np.float32))
 
 
-def test_a_size_without_a_proof_is_refused_and_the_advice_gets_it():
+def test_a_size_without_a_proof_is_refused_and_the_advice_gets_it(tmp_path):
     function = modules.traced(lambda x: tf.strided_slice(x, [0], [100], name="first_rows") * 2, x=[None, 4])
     x = np.ones((130, 4), np.float32)
     with pytest.warns(UserWarning, match="exactly 1, 8, 64 .*first_rows.*--batch_sizes"):
-        model = tfcompile_py.compile(function, backend="numpy")
+        tfcompile_py.compile(function).save(tmp_path)
+    model = tfcompile_py.load(tmp_path)
     assert model(x[:64])[0].shape == (64, 4)
-    with pytest.raises(tfcompile_py.InputError, match="add 130 to --batch_sizes"):
+    with pytest.raises(tfcompile_py.InputError, match=r"because node 'first_rows'.*add 130 to --batch_sizes"):
         model(x)
     with pytest.warns(UserWarning, match="exactly 130 "):
         model = tfcompile_py.compile(function, batch_sizes=[130], backend="numpy")

@@ -75,6 +75,7 @@ def encode_layout(layout: Layout) -> dict[str, Any]:
             "key": routine.key,
             "symbol": routine.symbol,
             "batch_sizes": routine.batch_sizes,
+            **({"batch_obstacle": routine.batch_obstacle} if routine.batch_obstacle else {}),
             "feeds": [_encode_tensor(port) for port in routine.signature.feeds],
             "fetches": [_encode_tensor(port) for port in routine.signature.fetches],
             "variables": [_encode_tensor(variable) for variable in routine.signature.variables],
@@ -95,6 +96,7 @@ def decode_layout(fields: dict[str, Any]) -> Layout:
                 tuple(Variable(**_decode_tensor(variable)) for variable in routine["variables"]),
             ),
             tuple(routine["batch_sizes"]),
+            routine.get("batch_obstacle", ""),
         )
         for routine in fields["routines"]
     )

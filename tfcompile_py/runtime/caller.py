@@ -56,12 +56,13 @@ class Caller:
 
     def _batch_advice(self, feeds: Sequence[np.ndarray]) -> str:
         """Say something if the feeds would fit but for a first size that they share."""
-        for signature in self.signatures.values():
+        for index, signature in self.signatures.items():
+            obstacle = self._engine.artifact.layout.routines[index].batch_obstacle
             wrong = [(p, x) for p, x in zip(signature.feeds, feeds, strict=True) if x.shape != p.shape]
             fits = all(x.ndim == len(p.shape) and x.shape[1:] == p.shape[1:] and -1 not in p.shape for p, x in wrong)
-            if fits and len(counts := {len(x) for _, x in wrong}) == 1 and 0 not in counts:
+            if obstacle and fits and len(counts := {len(x) for _, x in wrong}) == 1 and 0 not in counts:
                 return (
-                    f". If compiling warned that only fixed batch sizes are possible, add {counts.pop()} to "
+                    f". Its batch sizes are fixed because {obstacle}. Compile it again, and add {counts.pop()} to "
                     "--batch_sizes (batch_sizes= in Python)"
                 )
         return ""

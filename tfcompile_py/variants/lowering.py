@@ -125,8 +125,8 @@ class _Lowering:
         label = "_".join([self.symbol, *("x".join(map(str, shape)) for shape in sized.values())])
         return self.source.lower(sized, dump=dumper(self.options.dump_dir, label))
 
-    def _fixed(self, program: Program) -> Variant:
-        return Variant(Routine(self.key, self.symbol, program.signature, ()), (program,), self.source)
+    def _fixed(self, program: Program, obstacle: str = "") -> Variant:
+        return Variant(Routine(self.key, self.symbol, program.signature, (), obstacle), (program,), self.source)
 
     def _prove_rows(self, shapes: Mapping[str, Shape]) -> RowProof:
         if prove := getattr(self.source, "prove_rows", None):
@@ -155,7 +155,7 @@ class _Lowering:
             "Choose the sizes with --batch_sizes (batch_sizes= in Python)",
             stacklevel=2,
         )
-        return list(map(self._fixed, programs.values()))
+        return [self._fixed(program, obstacle) for program in programs.values()]
 
 
 def _misfit(programs: Mapping[int, Program], proof: RowProof) -> str | None:

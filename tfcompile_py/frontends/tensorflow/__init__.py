@@ -23,11 +23,10 @@ def open_sources(opening: Opening) -> Mapping[str, Source]:
 
     from tfcompile_py.frontends.tensorflow.loading import load_source
     from tfcompile_py.frontends.tensorflow.opening import open_parts
-    from tfcompile_py.frontends.tensorflow.with_proof import WithProof
 
     loaded = load_source(opening.model, opening.tags, opening.checkpoint, opening.allow_code)
     sources = open_parts(loaded, parts, opening.limits, opening.variables_to_feed)
-    return dict(zip(opening.signatures or [""], map(WithProof, sources), strict=True))
+    return dict(zip(opening.signatures or [""], sources, strict=True))
 
 
 def describe(opening: Opening, shapes: Mapping[str, Sequence[int]]) -> Iterable[Description]:

@@ -8,8 +8,8 @@ import numpy as np
 
 from tfcompile_py.errors import ConfigError
 from tfcompile_py.frontends.config import checked_shape, format_shape, shape_fits
-from tfcompile_py.frontends.protocol import Dump
-from tfcompile_py.frontends.tensorflow import bridge, graphs, refusals, weights
+from tfcompile_py.frontends.protocol import Dump, RowProof
+from tfcompile_py.frontends.tensorflow import bridge, graphs, refusals, rows, weights
 from tfcompile_py.frontends.tensorflow.reference import Reference
 from tfcompile_py.frontends.tensorflow.selection import Request, Selection
 from tfcompile_py.frontends.tensorflow.source import Input
@@ -73,6 +73,11 @@ class SourceModel:
                 )
             fetches.append(Port(fetch.name, result.shape, result.dtype, fetch.tensor, fetch.named, result.type.bounded))
         return replace(program, signature=Signature(feeds, tuple(fetches), self.variables))
+
+    @xla_flags_hidden()
+    def prove_rows(self, shapes: Mapping[str, Sequence[int]]) -> RowProof:
+        given = [shapes.get(feed.name, feed.shape or ()) for feed in self.feeds]
+        return rows.prove_rows(self._frozen, given, [fetch.name for fetch in self.fetches])
 
     def judge(self, program: Program | None = None) -> Reference:
         """Start TensorFlow on the nodes as the model has them, which take any shapes."""
