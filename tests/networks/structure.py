@@ -124,7 +124,7 @@ def loop(draw, x):
 
 
 def each_image(draw, x):
-    return tf.map_fn(lambda image: _nested(draw, "body", image[None])[0], x)
+    return tf.map_fn(tf.autograph.experimental.do_not_convert(lambda image: _nested(draw, "body", image[None])[0]), x)
 
 
 def selection(draw, x):
