@@ -109,6 +109,16 @@ def appends_in_a_branch(t):
     return tf.cond(t.bools(), lambda: array.write(1, positive(x)), lambda: array.write(1, x).write(2, x)).concat()
 
 
+def reads_what_was_not_written(t):
+    x, raw, kind = t.floats("n"), tf.raw_ops, {"element_shape": [-1], "element_dtype": tf.float32}
+    sized, unsized = (raw.TensorListReserve(num_elements=3, **kind | {"element_shape": s}) for s in (tf.shape(x), [-1]))
+    lists = [sized, raw.TensorListSetItem(input_handle=unsized, index=t.ints(below=3), item=x)]
+    return [
+        [raw.TensorListGetItem(input_handle=a, index=1, **kind), raw.TensorListStack(input_handle=a, **kind)]
+        for a in lists
+    ]
+
+
 def sizes_from_data(t):
     x = t.floats("n")
     count = tf.reduce_sum(tf.cast(x > 0, tf.int32))
@@ -118,6 +128,7 @@ def sizes_from_data(t):
         *(tf.range(count), tf.zeros([tf.math.count_nonzero(x > 0)]), tf.math.top_k(x, half).values, tf.ones([half])),
         *(tf.repeat(x, repeats), tf.repeat(x, 2), tf.sequence_mask(repeats), tf.linspace(0.0, 1.0, count + 2)),
         *(tf.meshgrid(x, tf.range(3.0)), tf.nn.moments(x, [0]), tf.reduce_logsumexp(x), tf.norm(x)),
+        tf.math.segment_sum(x, tf.sort(tf.unique(repeats).idx)),
         tf.sparse.reduce_sum(tf.sparse.from_dense(tf.nn.relu(x))),
     ]
 
@@ -126,6 +137,7 @@ FLOWS = [
     *(branches_of_other_sizes, keeps_its_sizes, shrinks, grows, grows_by_distinct_values, grows_to_a_limit),
     *(grows_in_two_loops, swaps_its_axes, counts_what_it_selects, suppresses_by_hand, maps_and_scans),
     *(elements_of_many_sizes, sums_over_a_range_in_a_loop, appends_in_a_branch, sizes_from_data),
+    reads_what_was_not_written,
 ]
 
 
@@ -151,6 +163,7 @@ def test_sizes_that_cancel_are_fixed_and_bounds_are_tight():
     [
         (lambda t: tf.raw_ops.MatrixSquareRoot(input=t.floats("n", 2, 2)), r"\(MatrixSquareRoot\): axis 0 of input 0"),
         (lambda t: tf.signal.fft(tf.cast(t.floats("n"), tf.complex64)), r"\(FFT\): axis 0 .* depends on data"),
+        (lambda t: tf.nn.conv2d(t.floats(1, 2, 2, 4), t.floats(1, 1, 2, "n"), 1, "SAME"), r"\(Conv2D\): axis 3"),
         (lambda t: tf.squeeze(tf.where(t.bools(4))), r"\(Squeeze\): the rank .* tf.squeeze\(x, axis=1\)"),
         (lambda t: tf.dynamic_stitch([t.ints(2)], [t.floats(2)]), r"\(DynamicStitch\): .* tf.minimum"),
         (lambda t: tf.range(t.ints()), r"\(Range\): .* tf.minimum"),

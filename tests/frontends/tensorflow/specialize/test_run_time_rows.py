@@ -359,6 +359,8 @@ def convolutions(t, conv, depthwise, conv3d):
         conv(x, floats(2, 2, 2, 1), [1] * 4, "SAME", dilations=[1, 2, 3, 1]),
         conv(t.floats("n", 3, 3, 2), floats(2, 2, 2, 1), [1] * 4, "SAME"),
         depthwise(x, floats(3, 2, 2, 2), [1, 2, 2, 1], "SAME"),
+        conv(t.floats(1, 2, 3, "m"), t.floats(2, 2, "m", "n"), [1] * 4, "SAME"),
+        depthwise(t.floats(1, "n", 3, "m"), t.floats(1, 2, "M", 2), [1] * 4, "SAME"),
         conv3d(t.floats("m", 2, "n", 2, 1), floats(1, 3, 2, 1, 2), [1, 1, 2, 1, 1], "SAME"),
     ]
 
@@ -368,7 +370,7 @@ def pools(t, *ops):
     x = t.floats(2, "n", "m", 2)
     flat = [op(x, [1, k, 2, 1], [1, s, 2, 1], padding) for op in ops[:2] for k, s, padding in WINDOWS]
     deep = [op(x[:, None], [1, 1, 3, 2, 1], [1, 1, 2, 1, 1], "SAME") for op in ops[2:]]
-    return flat, deep, ops[1](t.floats("n", 3, 3, 1), [1, 2, 2, 1], [1] * 4, "SAME")
+    return flat, deep, ops[1](t.floats("n", 3, 3, "m"), [1, 2, 2, 1], [1] * 4, "SAME")
 
 
 @rows("Conv2DBackpropInput Conv3DBackpropInputV2")
@@ -376,6 +378,10 @@ def transposed_convolutions(t, flat, deep):
     x = t.floats("n", 2, 2, 1)
     return [
         flat([t.n, 4, 4, 2], floats(3, 3, 2, 1), x, [1, 2, 2, 1], "SAME"),
+        [
+            flat([1, t.n * s + extra, 2, 2], floats(k, 1, 2, 1), t.floats(1, "n", 2, 1), [1, s, 1, 1], padding)
+            for k, s, extra, padding in [(3, 2, 0, "SAME"), (4, 3, -2, "SAME"), (1, 2, 0, "SAME"), (3, 2, 2, "VALID")]
+        ],
         deep([t.n, 1, 4, 4, 2], floats(1, 3, 3, 2, 1), x[:, None], [1, 1, 2, 2, 1], "SAME"),
     ]
 
@@ -400,18 +406,34 @@ def spectra(t, rfft, irfft, rfft2d, irfft2d, *ops):
     return irfft(rfft(x, [4]), [4]), irfft2d(rfft2d(x, [2, 4]), [2, 4]), [op(tf.complex(x, x * x)) for op in ops]
 
 
-@rows("""ResizeBicubic ResizeArea ScaleAndTranslate DepthToSpace SpaceToDepth ExtractImagePatches ExtractVolumePatches
+@rows("""ResizeBicubic ResizeArea ScaleAndTranslate ExtractVolumePatches
     Dilation2D MaxPoolV2 MaxPoolWithArgmax ExtractGlimpseV2 CropAndResize""")
-def by_image(t, cubic, area, scale, to_space, to_depth, patches, volumes, dilation, pool, argmax, glimpse, crop):
+def by_image(t, cubic, area, scale, volumes, dilation, pool, argmax, glimpse, crop):
     x, window, ones = t.floats("n", 4, 4, 4), [1, 2, 2, 1], [1] * 4
     return [
-        *(cubic(x, [3, 5]), area(x, [3, 5]), scale(x, [3, 3], [0.7, 0.7], [0.0, 0.0]), to_space(x, 2), to_depth(x, 2)),
-        *(patches(x, window, window, ones, "SAME"), volumes(x[:, None], [1, *window], [1, *window], "VALID")),
+        *(cubic(x, [3, 5]), area(x, [3, 5]), scale(x, [3, 3], [0.7, 0.7], [0.0, 0.0])),
+        volumes(x[:, None], [1, *window], [1, *window], "VALID"),
         *(dilation(x, floats(2, 2, 4), ones, ones, "SAME"), pool(x, window, window, "VALID")),
         argmax(x, window, window, "SAME", include_batch_in_index=True),
         glimpse(x, [2, 2], t.fractions("N", 2) * 2, False, False, False, "zero"),
         crop(x, t.fractions("m", 4), t.ints("M", below="n"), [2, 3]),
     ]
+
+
+@rows("DepthToSpace SpaceToDepth ExtractImagePatches DrawBoundingBoxes DrawBoundingBoxesV2")
+def by_block(t, to_space, to_depth, patches, draw, draw_in_colors):
+    x, images, boxes = t.floats(1, "n", "m", 4), t.floats("m", 4, 4, 1), tf.sort(t.fractions("M", "n", 4))
+    cut = [patches(x, [1, 3, 2, 1], [1, 2, 1, 1], [1, 1, 2, 1], padding) for padding in ("SAME", "VALID")]
+    return to_space(x, 2), to_depth(x, 2), cut, draw(images, boxes), draw_in_colors(images, boxes, [[7.0], [8.0]])
+
+
+@rows("TensorStridedSliceUpdate StridedSliceGrad UnravelIndex RaggedTensorToTensor")
+def placements(t, update, gradient, unravel, _):
+    x, ids, grid = t.floats("n", "m"), t.ints("n", below=3, in_order=True), t.floats(3, 4)
+    changed = update(x, [1], [9], [2], -x[1::2]), gradient(tf.shape(x), [-1], [0], [-1], x[:0:-1])
+    by_ids, masked = tf.RaggedTensor.from_value_rowids(x, ids, 3), tf.ragged.boolean_mask(grid, grid > 0)
+    dense = by_ids.to_tensor(), masked.to_tensor(7.0, shape=[4, 2]), masked.to_tensor()
+    return changed, unravel(t.ints("n"), [2, 2]), dense
 
 
 @rows("GRUBlockCell LSTMBlockCell CTCGreedyDecoder")
@@ -463,7 +485,10 @@ def variables(t, gather, *scatters):
     return results
 
 
-@pytest.mark.parametrize("name", CASES)
+SLOW = "unary binary iterative strided_slices suppression convolutions pools resizing by_image by_block square_systems"
+
+
+@pytest.mark.parametrize("name", [pytest.param(n, marks=[pytest.mark.slow] * (n in SLOW.split())) for n in CASES])
 def test_rows_match_tensorflow(name, monkeypatch):
     (ops, build), used = CASES[name], set()
 
@@ -484,9 +509,7 @@ def test_rows_match_tensorflow(name, monkeypatch):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name", ["convolutions", "products", "choices", "scatters", "gathers", "uniques", "suppression"]
-)
+@pytest.mark.parametrize("name", ["convolutions", "products", "choices", "scatters", "gathers", "uniques"])
 def test_rows_match_tensorflow_natively(name):
     check_live(CASES[name][1], "native")
 

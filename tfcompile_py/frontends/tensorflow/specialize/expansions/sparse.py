@@ -77,24 +77,17 @@ def ragged_to_dense(
     count, *inner = shape_of(values)
     sizes = required(shape, "shape")
     outer = sizes[: len(sizes) - len(inner)] if sizes.ndim else sizes
-    if row_partition_types == ["ROW_SPLITS"] and outer.ndim and outer[1] >= 0:  # The one form that may be fed.
-        (splits,) = partitions
-        rows = splits[:-1, None] + tf.range(outer[1], dtype=splits.dtype)
-        rows = tf.where(rows < splits[1:, None], rows, count)
-        if outer[0] >= 0:
-            rows = tf.pad(rows, [[0, outer[0]], [0, 0]], constant_values=count)[: outer[0]]
-    else:
-        for partition in partitions:
-            required(partition, "row_partition_tensors")
-        rows = _moved(
-            tf.raw_ops.RaggedTensorToTensor(
-                shape=outer,
-                values=tf.range(count),
-                default_value=count,
-                row_partition_tensors=partitions,
-                row_partition_types=row_partition_types,
-            )
+    for partition in partitions:
+        required(partition, "row_partition_tensors")
+    rows = _moved(
+        tf.raw_ops.RaggedTensorToTensor(
+            shape=outer,
+            values=tf.range(count),
+            default_value=count,
+            row_partition_tensors=partitions,
+            row_partition_types=row_partition_types,
         )
+    )
     wanted = sizes[len(outer) :] if sizes.ndim else inner
     check(
         all(size in (-1, present) for size, present in zip(wanted, inner, strict=True)), "it resizes a dense dimension"

@@ -5,8 +5,11 @@ from dataclasses import replace
 import numpy as np
 
 from tfcompile_py.frontends.tensorflow.specialize.expansions.rules import check, expands, known, required
+from tfcompile_py.frontends.tensorflow.specialize.scratch import spans
 from tfcompile_py.frontends.tensorflow.specialize.scratch.lists import TensorList
-from tfcompile_py.frontends.tensorflow.specialize.scratch.padding import data_of, like
+from tfcompile_py.frontends.tensorflow.specialize.scratch.padding import data_of, full, like, padded
+from tfcompile_py.frontends.tensorflow.specialize.scratch.sizes import bound_of, entries_of, span
+from tfcompile_py.frontends.tensorflow.specialize.scratch.storage import Storage
 from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import UnknownShape, current
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
@@ -33,7 +36,14 @@ def empty(element_shape: tf.Tensor, max_num_elements: tf.Tensor, *, element_dtyp
 
 @expands("TensorListReserve", takes_lists=True)
 def reserve(element_shape: tf.Tensor, num_elements: tf.Tensor, *, element_dtype: tf.DType) -> TensorList:
-    return TensorList(element_dtype, _as_shape(element_shape), num_elements)
+    blank = TensorList(element_dtype, _as_shape(element_shape), num_elements)
+    if known(element_shape) is not None or element_shape not in current().shape_vectors:
+        return blank
+    sizes, rows = entries_of(element_shape), blank.greatest_length()
+    if rows is None or not all(spans.holds((0, spans.ENDLESS - 1), span(size)) for size in sizes):
+        return blank
+    zeros = full([max(rows, 1), *map(bound_of, sizes)], 0, element_dtype)
+    return blank.holding(Storage.of(padded(zeros, [max(rows, 1), *sizes])))
 
 
 @expands("TensorListFromTensor", takes_lists=True)

@@ -4,7 +4,17 @@ from functools import partial
 from typing import Any
 
 from tfcompile_py.frontends.tensorflow.specialize.run_time.table import Node, by_its_rule, need_fixed, treats
-from tfcompile_py.frontends.tensorflow.specialize.scratch.padding import Array, agreed, bounds_of, data_of, padded
+from tfcompile_py.frontends.tensorflow.specialize.scratch.padding import (
+    Array,
+    agreed,
+    bounded,
+    bounds_of,
+    data_of,
+    filled,
+    like,
+    padded,
+)
+from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
 
 def _independent(pattern: str, node: Node, *inputs: Array) -> list[Array]:
@@ -32,14 +42,24 @@ def _labels(name: str, rank: int) -> list[Any]:
     return [*letters, *[None] * rank][:rank]
 
 
+@treats("DrawBoundingBoxes", "DrawBoundingBoxesV2", axes="The batch and the boxes", takes=[0, 1])
+def draw_boxes(node: Node, images: Array, boxes: Array, *colors: tf.Tensor) -> Array:
+    """The boxes of the padding are inside out, so they cover nothing."""
+    need_fixed(images, [1, 2, 3])
+    (images, boxes), _ = agreed([images, bounded(boxes, 4, 2)], [["b", None, None, None], "bnc"])
+    outside = tf.constant([2.0, 2.0, -1.0, -1.0])
+    return like(images, node(data_of(images), filled(boxes, outside, [1]), *colors))
+
+
 for _axes, _pattern, _ops in [
     ("Any but the last", "*.->*.", "AdjustHue AdjustSaturation RGBToHSV HSVToRGB LRN FFT IFFT RFFT IRFFT"),
     ("Any but the last", "*.->*.", "FakeQuantWithMinMaxVarsPerChannel"),
     ("Any but the last", "*.,*.->*.", "Cross"),
     ("Any but the last two", "*..->*..", "FFT2D IFFT2D RFFT2D IRFFT2D Qr"),
     ("Any but the last two", "*..->*.,*..", "SelfAdjointEigV2 Svd"),
-    ("The batch", "n->n", "ResizeBicubic ResizeArea ScaleAndTranslate DepthToSpace SpaceToDepth"),
-    ("The batch", "n->n", "ExtractImagePatches ExtractVolumePatches Dilation2D MaxPoolV2 MaxPoolWithArgmax"),
+    ("The batch", "n->n", "ResizeBicubic ResizeArea ScaleAndTranslate"),
+    ("The batch", "n->n", "ExtractVolumePatches Dilation2D MaxPoolV2 MaxPoolWithArgmax"),
+    ("Any of the indices", "n->.n", "UnravelIndex"),
     ("The batch", "n,,n->n", "ExtractGlimpseV2"),
     ("The batch", "n,n->n", "GRUBlockCell"),
     ("The batch", "n,n,n->n", "LSTMBlockCell"),

@@ -108,7 +108,8 @@ def top_k(node: Node, x: Array, k: tf.Tensor) -> list[Array]:
     """Of equal values the first comes first, so padding comes last."""
     count = settled(k)
     most = count if isinstance(count, int) else int(min(span(count)[1], bounds_of(x)[-1]))
-    data = resized_along(filled(x, lowest(x.dtype), [-1]), -1, max(most, bounds_of(x)[-1]))
+    least = max(span(data_of(x))[0], lowest(x.dtype)) if x.dtype.is_integer else -np.inf  # Keeps the values' span.
+    data = resized_along(filled(x, least, [-1]), -1, max(most, bounds_of(x)[-1]))
     return [with_axis(x, -1, result, count) for result in node.run(data, as_tensor(max(most, 0), k.dtype))]
 
 

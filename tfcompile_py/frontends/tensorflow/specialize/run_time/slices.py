@@ -1,18 +1,27 @@
 """Slices whose position, whose length or whose axis's size is known only at run time."""
 
 import itertools
+import math
+from typing import Any
 
 from tfcompile_py.frontends.tensorflow.specialize.expansions.rules import check, required
 from tfcompile_py.frontends.tensorflow.specialize.run_time.table import Node, treats
 from tfcompile_py.frontends.tensorflow.specialize.scratch import moves, spans
 from tfcompile_py.frontends.tensorflow.specialize.scratch.padding import (
     Array,
+    bounds_of,
+    broadcast,
     data_of,
+    filled,
+    full,
+    like,
     padded,
+    positions,
     sizes_of,
 )
 from tfcompile_py.frontends.tensorflow.specialize.scratch.sizes import (
     Size,
+    bound_of,
     difference,
     entries_of,
     greater,
@@ -79,6 +88,24 @@ def strided_slice(node: Node, x: Array, begin: tf.Tensor, end: tf.Tensor, stride
         axis += 1
     sizes = [size for axis, size in enumerate(sizes_of(x)) if axis not in shrunk]
     return padded(tf.squeeze(data_of(x), shrunk), sizes) if shrunk else x
+
+
+@treats("TensorStridedSliceUpdate", axes="Any, with constant strides", takes=[0, 4])
+def update_slice(node: Node, x: Array, *rest: Any) -> Array:
+    """The slice of the elements' numbers says where the values go."""
+    *where, values = rest
+    bounds = bounds_of(x)
+    numbers = strided_slice(node, like(x, tf.reshape(positions(math.prod(bounds)), bounds)), *where)
+    (numbers, values), _ = broadcast([numbers, values])
+    updates = tf.reshape(tf.broadcast_to(data_of(values), bounds_of(numbers)), [-1])
+    flat = tf.tensor_scatter_nd_update(tf.reshape(data_of(x), [-1]), tf.reshape(filled(numbers, -1), [-1, 1]), updates)
+    return like(x, tf.reshape(flat, bounds))
+
+
+@treats("StridedSliceGrad", axes="Any, with constant strides", takes=[4], sized_by=[0])
+def slice_gradient(node: Node, shape: tf.Tensor, *rest: Any) -> Array:
+    sizes = entries_of(shape)
+    return update_slice(node, padded(full([bound_of(size) for size in sizes], 0, rest[-1].dtype), sizes), *rest)
 
 
 def _from_the_start(index: Size, size: Size) -> Size:

@@ -60,7 +60,7 @@ class Storage:
 
     buffer: tf.Tensor
     loose: frozenset[int] = frozenset()
-    extents: tf.Tensor | None = None  # Each row's shape, if any axis is loose.
+    extents: tf.Tensor | None = None  # Each row's shape, if any axis is loose; -1 until it is written.
 
     @staticmethod
     def of(rows: Array) -> "Storage":
@@ -71,7 +71,7 @@ class Storage:
 
     @staticmethod
     def blank(layout: Layout, rows: int, dtype: tf.DType) -> "Storage":
-        extents = full([rows, len(layout.bounds)], 0, tf.int32) if layout.loose else None
+        extents = full([rows, len(layout.bounds)], -1, tf.int32) if layout.loose else None
         return Storage(full([rows, *layout.bounds], 0, dtype), layout.loose, extents)
 
     @staticmethod
@@ -101,7 +101,7 @@ class Storage:
                 extents = _repeated(own, self.rows)
             elif newly := layout.loose - self.loose:
                 extents = tf.where([axis in newly for axis in range(len(own))], list(own), extents)
-            extents = resized_along(extents, 0, rows)
+            extents = resized_along(extents + 1, 0, rows) - 1
         return Storage(resized(self.buffer, [rows, *layout.bounds]), layout.loose, extents)
 
     def with_rows(self, rows: int) -> "Storage":
@@ -109,7 +109,10 @@ class Storage:
 
     def read(self, index: tf.Tensor) -> Array:
         row = _row(self.buffer, index)
-        return row if self.extents is None else padded(row, self._sizes(_row(self.extents, index)))
+        if self.extents is None:
+            return row
+        own = _row(self.extents, index)
+        return padded(row, self._sizes(tf.where(own < 0, tf.reduce_max(self.extents, 0), own)))
 
     def write(self, index: tf.Tensor, item: Array) -> "Storage":
         row = Storage.of(moves.with_new_axis(item, 0)).fitted(self.layout)
@@ -130,8 +133,8 @@ class Storage:
         """Stack the first rows. TensorFlow demands that those that were written have one shape."""
         if self.extents is None or not self.rows:
             return padded(self.buffer, [count, *self.layout.bounds])
-        live = tf.where(positions(self.rows, 0, 2) < count, self.extents, 0)
-        return padded(self.buffer, [count, *self._sizes(tf.reduce_max(live, 0))])
+        shape = tf.reduce_max(tf.where(positions(self.rows, 0, 2) < count, self.extents, -1), 0)
+        return padded(self.buffer, [count, *self._sizes(tf.where(shape < 0, self.extents[0], shape))])
 
     def joined(self, count: Size) -> tuple[Array, Array]:
         """Concatenate the first rows along their own first axis; also return the size of each along it."""
