@@ -2,6 +2,7 @@
 
 import pickle
 import re
+import shlex
 import sys
 from pathlib import Path
 
@@ -143,6 +144,18 @@ def test_shapes_can_be_changed(key):
 def test_options_that_do_not_fit_are_named(options, message):
     with pytest.raises(ConfigError, match=message):
         interpreted(classifier(), **options)
+
+
+def test_the_error_for_a_size_that_is_left_open_gives_the_flag(tmp_path, capsys):
+    g, x = File().graph(), np.float32([[[[1], [3], [7]]]])
+    window = {"filterHeight": 1, "filterWidth": 2, "strideH": 1, "strideW": 1, "padding": 1}
+    g.op("AVERAGE_POOL_2D", g.x(1, 1, 1, 1, name="a b", shapeSignature=[-1, 1, -1, 1]), options="Pool2D", **window)
+    assert not command_line("inspect", path := saved(g, tmp_path))
+    assert "Open shapes were tried as a b [1,1,1,1]" in capsys.readouterr().out
+    assert command_line(path)
+    flag = re.search(r"--shape .*=\S+", capsys.readouterr().err.partition("(shapes=")[0])[0].replace("N", "3")
+    assert not command_line(path, *shlex.split(flag), "--out_dir", tmp_path / "out")
+    assert tfcompile_py.load(tmp_path / "out")(x)[0].ravel().tolist() == [2, 5]
 
 
 def test_a_config_selects_any_tensor():

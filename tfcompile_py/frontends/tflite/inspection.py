@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 
-from tfcompile_py.errors import UnsupportedError
+from tfcompile_py.errors import ConfigError, UnsupportedError
 from tfcompile_py.frontends.config import Config, Feed, Fetch, format_shape
 from tfcompile_py.frontends.protocol import Description
 from tfcompile_py.frontends.tflite.model import Tensor
@@ -34,7 +34,7 @@ def _describe(
     try:
         refuse_unsupported(selection)
         program = TfliteSource(selection, limits).lower(shapes)
-    except UnsupportedError as error:
+    except (ConfigError, UnsupportedError) as error:
         obstacle = str(error)
     ports = (*program.signature.feeds, *program.signature.fetches) if program else ()
     endpoints = (*selection.feeds, *selection.fetches)
@@ -51,7 +51,9 @@ def _describe(
     op_counts = Counter(operator.name.removeprefix("custom operator ") for operator in operators)
     parameters = sum(map(_parameters, {tensor for operator in operators for tensor in operator.operands}))
     starter = None if selection.subgraph.index else _starter_config(selection, sizes[:count])
-    return Description(tables, op_counts, parameters, program, {}, obstacle, starter_config=starter)
+    left_open = [feed for feed in selection.feeds if any(feed.tensor.open_axes) and not shapes]
+    assumed = {feed.name: feed.tensor.shape for feed in left_open}
+    return Description(tables, op_counts, parameters, program, assumed, obstacle, starter_config=starter)
 
 
 def _row(endpoint: Endpoint, shape: Sequence[int]) -> list[str]:

@@ -30,6 +30,7 @@ class Tensor:
     data: np.ndarray | None = None
     is_variable: bool = False
     obstacle: str = ""  # Why it cannot be compiled.
+    open_axes: tuple[int, ...] = ()  # Those of any size, for which the converter wrote 1.
 
     @property
     def is_quantized(self) -> bool:

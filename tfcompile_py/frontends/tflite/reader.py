@@ -109,7 +109,8 @@ class _Reader:
         if len(shape) > _MOST_AXES:
             raise _Inconsistent(f"tensor '{name}' has {len(shape)} axes")
         dtype = buffers.DTYPES.get(type_name)
-        tensor = Tensor(index, name, shape, type_name, dtype, is_variable=stored.isVariable)
+        open_axes = tuple(axis for axis, size in enumerate(_items(stored.shapeSignature)) if size < 0)
+        tensor = Tensor(index, name, shape, type_name, dtype, is_variable=stored.isVariable, open_axes=open_axes)
         if dtype is None:
             return replace(tensor, obstacle="" if type_name == "resource" else f"of type {type_name}")
         if stored.externalBuffer:

@@ -1,5 +1,6 @@
 """A selected part of a .tflite file, ready to be lowered at any shapes."""
 
+import shlex
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
@@ -79,6 +80,9 @@ class TfliteSource:
         except (GraphError, *DAMAGE) as error:
             label = self._selection.model.label
             if sizes == [feed.tensor.shape for feed in feeds]:
+                if flags := " ".join(_shape_flag(feed) for feed in feeds if any(feed.tensor.open_axes)):
+                    advice = f"Give the sizes that it leaves open: {flags} (shapes= in Python)."
+                    raise ConfigError(f"{label} does not work with open sizes of 1: {error}. {advice}") from None
                 raise GraphError(f"{label} is inconsistent: {error}. Copy or convert it again.") from None
             own = ", ".join(f"'{feed.name}' {format_shape(feed.tensor.shape)}" for feed in feeds)
             raise ConfigError(f"{label} does not work at the given shapes: {error}. Its own are {own}.") from None
@@ -150,6 +154,11 @@ def _feed_shape(feed: Endpoint, given: Sequence[int] | None) -> tuple[int, ...]:
         has = format_shape(own if shape == feed.shape else feed.shape or own)
         raise ConfigError(f"feed '{feed.name}' has shape {has}, which {format_shape(shape)} does not fit")
     return tuple(own[axis] if size is None else size for axis, size in enumerate(shape))
+
+
+def _shape_flag(feed: Endpoint) -> str:
+    sizes = ("N" if axis and axis in feed.tensor.open_axes else str(n) for axis, n in enumerate(feed.tensor.shape))
+    return f"--shape {shlex.quote(feed.name)}={','.join(sizes)}"
 
 
 def _port(endpoint: Endpoint, value: Value) -> Port:
