@@ -65,7 +65,7 @@ def compile(
         target_cpu: The CPU, when `target` is a triple.
         target_features: Features to add or take away, such as "+avx2,-fma".
         winograd: Allow Winograd convolution, which is faster but stores larger filters.
-        external_weights: Keep the weights in a file of their own, outside the object.
+        external_weights: Keep the weights in a file of their own, outside the object, which retraining can replace.
         selftest: Add a C function that repeats a recorded check.
         keep_program: Let `save` store the program too, so that the numpy back end can load it anywhere.
         name: The stem of the saved files and of the C names.
@@ -104,16 +104,18 @@ def compile(
     return pipeline.make_model(options, backend)
 
 
-def load(path: _Path, *, backend: str | None = None) -> "Model":
+def load(path: _Path, *, backend: str | None = None, weights: _Path | None = None) -> "Model":
     """Load a saved artifact, given its folder or its manifest. It is native code: trust it as you would a library.
 
     `backend` is "native", "numpy" if the program was kept, or "auto". The default is native, if there is an object.
+    `weights` is the file to use in place of the artifact's own, if it was compiled with `external_weights`.
     """
     from tfcompile_py.artifacts.artifact import Artifact
     from tfcompile_py.runtime import backends
     from tfcompile_py.runtime.model import Model
 
-    return Model(backends.start_saved(Artifact.from_path(Path(path)), backend))
+    artifact = Artifact.from_path(Path(path), None if weights is None else Path(weights))
+    return Model(backends.start_saved(artifact, backend))
 
 
 def verify(

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields
 from tfcompile_py.errors import ConfigError, LimitError
 
 _GIB = 1 << 30
+EXTERNAL_WEIGHT_BYTES = 64 * _GIB  # The default for `weight_bytes` when no object has to hold them.
 
 
 @dataclass(frozen=True)
@@ -28,7 +29,9 @@ class Limits:
         allowed = getattr(self, limit)
         if amount > allowed:
             unit = {"nodes": "nodes", "depth": "levels of nesting"}.get(limit, "bytes")
+            outgrows_object = limit == "weight_bytes" and allowed == Limits.weight_bytes
+            outside = " More than 2 GiB needs --external_weights." if outgrows_object else ""
             raise LimitError(
                 f"{subject} would take {amount:,} {unit}, over the limit of {allowed:,}. "
-                f"If that is intended, raise it with --max_{limit}, or limits=Limits({limit}=...) in Python."
+                f"If that is intended, raise it with --max_{limit}, or limits=Limits({limit}=...) in Python.{outside}"
             )

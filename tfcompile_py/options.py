@@ -11,7 +11,7 @@ from tfcompile_py.artifacts import c_names
 from tfcompile_py.errors import ConfigError
 from tfcompile_py.frontends import files
 from tfcompile_py.frontends.protocol import Opening
-from tfcompile_py.limits import Limits
+from tfcompile_py.limits import EXTERNAL_WEIGHT_BYTES, Limits
 
 Shape = tuple[int, ...]  # -1 marks an open first dimension.
 MAX_THREADS = 256
@@ -23,6 +23,7 @@ _KINDS: dict[str, tuple[Any, str]] = {
     "allow_code": (bool, "True or False"),
     "checkpoint": (Path | None, "a path"),
     "dump_dir": (Path | None, "a path"),
+    "external_weights": (bool, "True or False"),
     "limits": (Limits, "a tfcompile_py.Limits"),
     "name": (str, "a string"),
     "target_cpu": (str | None, "a string such as 'x86-64,x86-64-v3'"),
@@ -90,6 +91,11 @@ class Options:
                 f"the entry point {self.entry_point!r} is not a C identifier; use ASCII letters, digits and '_', "
                 "with no digit first"
             )
+        if self.selftest and self.external_weights:
+            raise ConfigError(
+                "a self-test records the results of one set of weights, and external weights can be replaced; "
+                "leave out --selftest or --external_weights"
+            )
         self._check_quantizing()
 
     def _check_quantizing(self) -> None:
@@ -135,6 +141,8 @@ class Options:
             raise ConfigError(f"shapes must map feed names to shapes, such as {{'x': [1, 20]}}, not {shapes!r}")
         if stream is not None and not isinstance(stream, Mapping):
             raise ConfigError(f"stream must map feed names to axes, such as {{'audio': 1}}, not {stream!r}")
+        if exact.get("external_weights") and exact.get("limits") is None:
+            exact["limits"] = Limits(weight_bytes=EXTERNAL_WEIGHT_BYTES)
         return Options(
             graph,
             config,

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 from collections.abc import Sequence
 from contextlib import nullcontext
 from pathlib import Path
@@ -14,11 +15,10 @@ from tfcompile_py.artifacts.artifact import Artifact, Cpu
 from tfcompile_py.artifacts.writing import dumper
 from tfcompile_py.errors import ConfigError, GraphError, LimitError
 from tfcompile_py.host.progress import stage
-from tfcompile_py.ir.program import Program
 from tfcompile_py.options import Options
 
 if TYPE_CHECKING:
-    from tfcompile_py.codegen import Check
+    from tfcompile_py.codegen import Check, Hidden
     from tfcompile_py.runtime.engine import Engine
     from tfcompile_py.runtime.model import Model
     from tfcompile_py.schedule import Schedule
@@ -81,6 +81,7 @@ def _build(options: Options, variants: Sequence[Variant] | None) -> Artifact:
             threads=options.threads,
             checks=checks,
             profile=options.profile,
+            external_weights=options.external_weights,
             max_workspace_bytes=options.limits.workspace_bytes,
             dump_dir=options.dump_dir,
         )
@@ -93,6 +94,7 @@ def _build(options: Options, variants: Sequence[Variant] | None) -> Artifact:
         tuple(variant.programs for variant in variants) if options.keep_program else (),
         tuple(variant.work for variant in variants),
         compiled.steps,
+        compiled.weights,
     )
 
 
@@ -135,29 +137,35 @@ def _source_name(options: Options) -> str:
     return options.graph.absolute().name if isinstance(options.graph, Path) else type(options.graph).__name__
 
 
-def _optimize(variant: Variant, options: Options, target: Target) -> list[Program]:
-    from tfcompile_py import claims
+def _optimize(variant: Variant, options: Options, target: Target) -> list[Hidden]:
+    from tfcompile_py import claims, codegen
     from tfcompile_py.claims.listing import list_claims
     from tfcompile_py.ir.printer import print_module
 
+    optimize = functools.partial(claims.optimize, winograd=options.winograd and target.system != "none")
     optimized = []
     for program, size in zip(variant.programs, variant.routine.batch_sizes or [None], strict=True):
         dump = dumper(options.dump_dir, variant.routine.symbol + (f"_batch{size}" if size else ""))
         if dump:
             dump("program.mlir", print_module(program))
-        optimized.append(claims.optimize(program, winograd=options.winograd and target.system != "none"))
+        if options.external_weights:
+            optimized.append(codegen.optimize_blindly(program, optimize))
+        else:
+            optimized.append(codegen.Hidden(optimize(program)))
         if dump:
-            dump("optimized.mlir", print_module(optimized[-1]))
-            dump("claims.txt", list_claims(optimized[-1].body, target, options.threads))
+            dump("optimized.mlir", print_module(optimized[-1].program))
+            dump("claims.txt", list_claims(optimized[-1].program.body, target, options.threads))
     return optimized
 
 
-def _schedule(routine: Routine, programs: Sequence[Program], options: Options) -> list[Schedule]:
+def _schedule(routine: Routine, programs: Sequence[Hidden], options: Options) -> list[Schedule]:
     from tfcompile_py.schedule import make_schedule
 
     folders = [f"{routine.symbol}.batch{size}" for size in routine.batch_sizes] or [routine.symbol]
     pairs = zip(programs, folders, strict=True)
-    return [make_schedule(program, options.dump_dir and options.dump_dir / folder) for program, folder in pairs]
+    return [
+        each.bind(make_schedule(each.program, options.dump_dir and options.dump_dir / name)) for each, name in pairs
+    ]
 
 
 def _record_checks(variants: Sequence[Variant]) -> list[Check]:

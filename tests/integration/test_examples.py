@@ -97,6 +97,28 @@ def test_cmake_follows_the_toolchain(examples):
 
 
 @pytest.mark.slow
+@needs("cmake", "make", "cc")
+def test_cmake_replaces_external_weights_and_keeps_the_program(examples):
+    project, model = examples / "cmake", examples / "model"
+    (project / "CMakeLists.txt").write_text(
+        "cmake_minimum_required(VERSION 3.20)\nproject(score C)\nfind_package(TfcompilePy REQUIRED)\n"
+        "tfcompile_py_add_model(scorer CONFIG ../model/scorer.config.pbtxt EXTERNAL_WEIGHTS)\n"
+        "add_executable(score ../model/mapped.c)\ntarget_link_libraries(score scorer)\n"
+        'file(GENERATE OUTPUT path CONTENT "$<TARGET_PROPERTY:scorer,TFCOMPILE_PY_WEIGHTS>")\n'
+    )
+    configure(project)
+    weights = (project / "build/path").read_text()
+    fill_cache(model, *native_flags(), "--external_weights")
+    run("cmake", "--build", "build", cwd=project)
+    program = shutil.copy(project / "build/score", examples)
+    assert run(program, weights) == SCORES
+    edit_weights(model)
+    fill_cache(model, *native_flags(), "--external_weights")
+    run("cmake", "--build", "build", "--target", "scorer", cwd=project)
+    assert run(program, weights) == EDITED_SCORES
+
+
+@pytest.mark.slow
 @needs("cc")
 def test_the_wheel_runs_with_numpy_alone(examples, tmp_path):
     project, site = examples / "wheel", tmp_path / "site"

@@ -8,8 +8,11 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from tfcompile_py.abi import Layout
-from tfcompile_py.artifacts import manifest
+from tfcompile_py.artifacts import manifest, weight_file
+from tfcompile_py.artifacts.writing import Data
 from tfcompile_py.errors import ArtifactError
 from tfcompile_py.ir.program import Program
 
@@ -36,8 +39,9 @@ class Artifact:
     programs: tuple[tuple[Program, ...], ...] = field(default=(), repr=False)
     work: tuple[int | None, ...] = ()  # For each routine: roughly the operations in one row; None if it loops.
     steps: tuple[Any, ...] = ()  # codegen's ProfiledSteps, which are not saved.
+    weights: np.ndarray | None = field(default=None, repr=False)  # Their file, if they are outside the object.
 
-    def files(self) -> dict[str, bytes]:
+    def files(self) -> dict[str, Data]:
         """The manifest comes last, so that it can be written last."""
         parts = {"object": self.code, "program": _pack(self.programs) if self.programs else None}
         present = {part: data for part, data in parts.items() if data is not None}
@@ -48,7 +52,10 @@ class Artifact:
             "work": self.work,
             "files": {part: manifest.digest(data) for part, data in present.items()},
         }
-        files = {self.name + _SUFFIXES[part]: data for part, data in present.items()}
+        files: dict[str, Data] = {self.name + _SUFFIXES[part]: data for part, data in present.items()}
+        if self.weights is not None:
+            files[self.name + weight_file.SUFFIX] = self.weights.data
+            content["weights"] = {"crc32": weight_file.checksum(self.weights)}
         return files | {self.name + MANIFEST_SUFFIX: manifest.seal(content)}
 
     @staticmethod
@@ -56,10 +63,11 @@ class Artifact:
         names = [name for name in files if name.endswith(MANIFEST_SUFFIX)]
         if len(names) != 1:
             raise ArtifactError(f"an artifact has one manifest, not {len(names)}")
-        return _read(names[0].removesuffix(MANIFEST_SUFFIX), files.__getitem__)
+        name = names[0].removesuffix(MANIFEST_SUFFIX)
+        return _read(name, files.__getitem__, name + weight_file.SUFFIX, lambda file: weight_file.aligned(files[file]))
 
     @staticmethod
-    def from_path(path: Path) -> "Artifact":
+    def from_path(path: Path, weights: Path | None = None) -> "Artifact":
         """Read the artifact that `path` points at: its folder, any of its files, or their common stem."""
         found = _find_manifests(path)
         if not found:
@@ -70,7 +78,16 @@ class Artifact:
         if len(found) > 1:
             stems = ", ".join(str(each).removesuffix(MANIFEST_SUFFIX) for each in found)
             raise ArtifactError(f"{path} holds several artifacts; give one of {stems}")
-        return _read(found[0].name.removesuffix(MANIFEST_SUFFIX), lambda name: found[0].with_name(name).read_bytes())
+        name, beside = found[0].name.removesuffix(MANIFEST_SUFFIX), found[0].with_name
+        artifact = _read(
+            name,
+            lambda file: beside(file).read_bytes(),
+            str(weights or beside(name + weight_file.SUFFIX)),
+            lambda file: weight_file.read(Path(file)),
+        )
+        if weights and artifact.weights is None:
+            raise ArtifactError(f"{path} has its own weights inside; to replace them, compile with --external_weights")
+        return artifact
 
 
 def is_artifact(path: Path) -> bool:
@@ -80,17 +97,19 @@ def is_artifact(path: Path) -> bool:
 def _find_manifests(path: Path) -> list[Path]:
     if os.path.isdir(path):
         return sorted(path.glob(f"*{MANIFEST_SUFFIX}"))
-    suffixes = (MANIFEST_SUFFIX, ".h", *_SUFFIXES.values())
+    suffixes = (MANIFEST_SUFFIX, ".h", weight_file.SUFFIX, *_SUFFIXES.values())
     stem = next((str(path).removesuffix(suffix) for suffix in suffixes if path.name.endswith(suffix)), None)
     # A model that lies beside its own artifact is still a model.
     stems = [stem] if os.path.exists(path) else [str(path), stem]
     return [Path(each + MANIFEST_SUFFIX) for each in stems if each and os.path.isfile(each + MANIFEST_SUFFIX)][:1]
 
 
-def _read(name: str, read_file: Callable[[str], bytes]) -> Artifact:
-    def read(file: str) -> bytes:
+def _read(
+    name: str, read_file: Callable[[str], bytes], weights_file: str, read_weights: Callable[[str], np.ndarray]
+) -> Artifact:
+    def read(file: str, reader: Callable[[str], Any] = read_file) -> Any:
         try:
-            return read_file(file)
+            return reader(file)
         except (KeyError, OSError) as error:
             reason = getattr(error, "strerror", "it is missing")
             raise ArtifactError(f"{file} cannot be read: {reason}. Keep all of an artifact's files together") from error
@@ -106,14 +125,21 @@ def _read(name: str, read_file: Callable[[str], bytes]) -> Artifact:
                 f"{file} does not match its manifest: it is {'truncated' if short else 'damaged'} or from another "
                 f"build ({len(parts[part])} bytes, expected {expected['bytes']}); copy or compile it again"
             )
+    layout, weights = manifest.decode_layout(content["layout"]), None
+    if layout.weights_fingerprint:
+        weights = read(weights_file, read_weights)
+        weight_file.check(weights, layout.weights_fingerprint, weights_file)
+        if weight_file.checksum(weights) != content["weights"]["crc32"]:
+            parts.pop("program", None)  # It holds the weights that were replaced.
     return Artifact(
         name,
         content["source"],
-        manifest.decode_layout(content["layout"]),
+        layout,
         tuple(Cpu(**target) for target in content["targets"]),
         parts.get("object"),
         _unpack(parts["program"], name + _SUFFIXES["program"]) if "program" in parts else (),
         tuple(content["work"]),
+        weights=weights,
     )
 
 

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jinja2
 
 from tfcompile_py.abi import Layout, Routine, Status
-from tfcompile_py.artifacts import c_names
+from tfcompile_py.artifacts import c_names, weight_file
 from tfcompile_py.artifacts.artifact import Artifact
 from tfcompile_py.artifacts.c_names import c_type, string_literal, unique_identifiers
 from tfcompile_py.artifacts.wording import describe_target, describe_type
@@ -56,7 +56,7 @@ def _environment() -> jinja2.Environment:
         keep_trailing_newline=True,
     )
     environment.filters.update(comment=c_names.comment, quoted=string_literal, c_type=c_type, described=describe_type)
-    environment.globals["Status"] = Status
+    environment.globals.update(Status=Status, weight_file=weight_file)
     return environment
 
 
@@ -83,12 +83,12 @@ def _function(layout: Layout, index: int) -> _Function:
             if port.bounded:
                 note = f"receives the true shape of {role}_{name}, as int64[{len(port.shape)}]"
                 true_shapes.append(_Parameter("int64_t *", f"shape_{name}", note))
-    offsets = [layout.variable_offsets[variable.name] for variable in signature.variables]
-    offsets += [] if layout.random_offset is None else [layout.random_offset]
     batch = [_Parameter("int64_t", "batch", "the number of rows: 0 or more")] if routine.batch_sizes else []
     state = [_Parameter("void *", "state", f"set up by {layout.prefix}_reset")] if layout.state_bytes else []
     buffers = [f"(void *)(uintptr_t){parameter.name}" for parameter in arrays + true_shapes]
-    buffers += [f"(char *)state + {offset}" for offset in offsets]
+    buffers += layout.kept_buffers(routine, lambda offset: f"(char *)state + {offset}", "(void *)(uintptr_t)weights")
+    if layout.weights_fingerprint:
+        state.append(_Parameter(f"const {layout.prefix}_weights *", "weights", f"from {layout.prefix}_open_weights"))
     return _Function(index, routine, batch + arrays + true_shapes + state, buffers, counts, quantization, stream)
 
 

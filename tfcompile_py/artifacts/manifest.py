@@ -16,7 +16,7 @@ from tfcompile_py.errors import ArtifactError
 from tfcompile_py.host.version import __version__
 from tfcompile_py.ir.signature import Port, Signature, Variable
 
-FORMAT = 1
+FORMAT = 2  # It adds weights outside the object. Any other artifact is still written in the first.
 _KIND = "tfcompile-py artifact"
 
 
@@ -29,7 +29,7 @@ def _checksum(content: dict[str, Any]) -> str:
 
 
 def seal(content: dict[str, Any]) -> bytes:
-    content = {"kind": _KIND, "format": FORMAT, "written_by": __version__, **content}
+    content = {"kind": _KIND, "format": 2 if "weights" in content else 1, "written_by": __version__, **content}
     return json.dumps({**content, "checksum": _checksum(content)}, indent=1).encode() + b"\n"
 
 
@@ -82,7 +82,8 @@ def encode_layout(layout: Layout) -> dict[str, Any]:
         }
         for routine in layout.routines
     ]
-    return vars(layout) | {"routines": routines}
+    fields = {name: value for name, value in vars(layout).items() if value or name != "weights_fingerprint"}
+    return fields | {"routines": routines}
 
 
 def decode_layout(fields: dict[str, Any]) -> Layout:

@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfcompile_py.artifacts import cpp_class, header, library
+from tfcompile_py.artifacts import cpp_class, header, library, weight_file
 from tfcompile_py.artifacts.artifact import Artifact
+from tfcompile_py.artifacts.writing import Data
 from tfcompile_py.errors import ArtifactError
 
 POOL_HEADER = "tfcompile_pool.h"
@@ -29,7 +30,7 @@ class Outputs:
         folder = self.directory or Path()
         return self.object or folder / f"{artifact.name}.o", self.header or folder / f"{artifact.name}.h"
 
-    def render(self, artifact: Artifact) -> dict[Path, bytes]:
+    def render(self, artifact: Artifact) -> dict[Path, Data]:
         saved = (
             {} if self.directory is None else {self.directory / name: data for name, data in artifact.files().items()}
         )
@@ -41,7 +42,12 @@ class Outputs:
         if object_path == header_path:
             raise ArtifactError(f"the header and the object cannot both be written to {header_path}")
         extra = cpp_class.render_class(artifact, self.cpp_class, self.name_tables) if self.cpp_class else ""
-        files = {object_path: artifact.code, header_path: header.render_header(artifact, extra).encode()}
+        files: dict[Path, Data] = {
+            object_path: artifact.code,
+            header_path: header.render_header(artifact, extra).encode(),
+        }
+        if artifact.weights is not None and self.directory is None:
+            files[header_path.with_suffix(weight_file.SUFFIX)] = artifact.weights.data
         if artifact.layout.threads > 1:
             files[header_path.with_name(POOL_HEADER)] = header.template("pool.h.j2").render().encode()
         if self.shared:

@@ -10,6 +10,8 @@ from pathlib import Path
 
 from tfcompile_py.errors import ArtifactError
 
+Data = bytes | memoryview
+
 
 @contextmanager
 def _uninterrupted() -> Iterator[None]:
@@ -41,7 +43,7 @@ def _check_destinations(paths: Iterable[Path], inputs: Iterable[Path]) -> None:
             raise ArtifactError(f"cannot write {path}: another output has the same place; choose another name")
 
 
-def write_files(files: Mapping[Path, bytes], inputs: Iterable[Path] = ()) -> None:
+def write_files(files: Mapping[Path, Data], inputs: Iterable[Path] = ()) -> None:
     """Write every file under a temporary name, then rename them all, in order. None may be one of `inputs`."""
     staged: dict[Path, Path] = {}
     path = None

@@ -46,7 +46,8 @@ def cached_build(options: Options, build: Callable[[], Artifact]) -> Artifact:
         return dataclasses.replace(artifact, name=options.name)
 
     artifact, messages = _build_and_listen(build)
-    if len(artifact.code or b"") < capacity and _key(options) == key:  # An input may have changed meanwhile.
+    nbytes = len(artifact.code or b"") + (0 if artifact.weights is None else artifact.weights.size)
+    if nbytes < capacity and _key(options) == key:  # An input may have changed meanwhile.
         with suppress(OSError):
             _write(entry, artifact, messages)
             _evict(options.cache_dir, capacity)

@@ -12,7 +12,7 @@ from tfcompile_py import pipeline
 from tfcompile_py.artifacts.artifact import Artifact
 from tfcompile_py.artifacts.cpp_class import split_class_name
 from tfcompile_py.artifacts.outputs import Outputs
-from tfcompile_py.artifacts.writing import write_files
+from tfcompile_py.artifacts.writing import Data, write_files
 from tfcompile_py.cli.upstream_flags import UpstreamFlags
 from tfcompile_py.errors import ConfigError
 from tfcompile_py.ir.signature import Port, Signature, Variable
@@ -72,7 +72,7 @@ def command(
     header, function, metadata, constants, makefile = (
         Path(output_prefix + suffix) for suffix in (".h", ".o", "_metadata.o", "_constants.o", "_makefile.inc")
     )
-    files = UpstreamFlags(empty_objects=(metadata, constants)).placeholders(artifact)
+    files: dict[Path, Data] = {**UpstreamFlags(empty_objects=(metadata, constants)).placeholders(artifact)}
     files[makefile] = _makefile_variables(header.parent)
     files |= Outputs(header=header, object=function, cpp_class=cpp_class, name_tables=True).render(artifact)
     write_files(files, options.input_files())

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from tfcompile_py.limits import Limits
+from tfcompile_py.limits import EXTERNAL_WEIGHT_BYTES, Limits
 from tfcompile_py.options import ACTIVATION_TYPES, MAX_THREADS, WEIGHT_TYPES, Options
 
 PATH = click.Path(path_type=Path, readable=False)
@@ -81,10 +81,14 @@ def _options(flags: dict[str, Any]) -> Options:
     if flags.get("dump_fetch_nodes"):
         graph = graph or config  # Only the Config is read, so no graph need exist.
     optional = {field: flags.pop(field) for field in _OPTIONAL_FIELDS if field in flags}
+    limits = {limit: flags.pop(f"max_{limit}") for limit in _LIMITS}
+    source = click.get_current_context().get_parameter_source("max_weight_bytes")
+    if optional.get("external_weights") and source == click.core.ParameterSource.DEFAULT:
+        limits["weight_bytes"] = EXTERNAL_WEIGHT_BYTES
     options = Options.create(
         model or graph,
         config,
-        limits=Limits(**{limit: flags.pop(f"max_{limit}") for limit in _LIMITS}),
+        limits=Limits(**limits),
         allow_code=flags.pop("allow_code"),
         **{field: flags.pop(field) for field in ("signature", "tags", "checkpoint", "shapes", "batch_sizes")},
         **optional,
@@ -181,6 +185,12 @@ def code_flags(command: _Command) -> _Command:
             "Default: ranges are taken at run time.",
         ),
         option("--keep_float", metavar="PATTERN", multiple=True, help="Nodes not to quantize, such as 'head/*'."),
+        option(
+            "--external_weights",
+            is_flag=True,
+            help="Keep the weights in NAME.weights, which the caller passes in and retraining can replace. "
+            f"The default of --max_weight_bytes is then {_short_amount(EXTERNAL_WEIGHT_BYTES)}.",
+        ),
         option("--dump_dir", metavar="DIR", type=PATH, help="Write each stage's result here."),
         option("--cache_dir", metavar="DIR", type=PATH, help="Where compiles are cached. Also $TFCOMPILE_PY_CACHE."),
         option("--no_cache", is_flag=True, help="Neither read nor write the cache."),

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
+import numpy as np
 from llvmlite import ir
 
 from tfcompile_py.abi import Layout, Routine
@@ -12,10 +13,11 @@ from tfcompile_py.codegen import profile as profiling
 from tfcompile_py.codegen.batches import emit_batches
 from tfcompile_py.codegen.driver import CpuCode, emit_driver
 from tfcompile_py.codegen.entry import ROUTINE_PARAMETERS, Entries, routine_name, selftest_subject
+from tfcompile_py.codegen.external import ExternalWeights
 from tfcompile_py.codegen.kernel_set import KernelSet
 from tfcompile_py.codegen.profile import ProfiledStep, Profiler
 from tfcompile_py.codegen.selftest import Check, selftest_bytes
-from tfcompile_py.codegen.state import lay_out_state
+from tfcompile_py.codegen.state import State, lay_out_state
 from tfcompile_py.errors import LimitError
 from tfcompile_py.llvm.functions import call, define, round_up
 from tfcompile_py.llvm.machine import Unit, Weights, emit_object
@@ -34,6 +36,7 @@ class CompiledObject:
     data: bytes = field(repr=False)
     layout: Layout
     steps: tuple[ProfiledStep, ...] = ()  # What a profiling build times, in the order of its totals.
+    weights: np.ndarray | None = field(default=None, repr=False)  # Their file, if they are outside the object.
 
 
 def build_object(
@@ -44,6 +47,7 @@ def build_object(
     threads: int = 1,
     checks: Sequence[Check] = (),
     profile: bool = False,
+    external_weights: bool = False,
     max_workspace_bytes: int | None = None,
     dump_dir: Path | None = None,
 ) -> CompiledObject:
@@ -55,9 +59,10 @@ def build_object(
     _check_workspace(max(schedule.temporary_bytes for schedule in every_schedule), limit)
 
     weights, profiler = Weights(), Profiler() if profile else None
+    external = ExternalWeights() if external_weights else None
     units, workspace_bytes = [], 0
     for number, target in enumerate(targets):
-        code = CpuCode(ir.Module(), KernelSet(target), weights, threads, profiler)
+        code = CpuCode(ir.Module(), KernelSet(target), weights, threads, profiler, external)
         names = [routine_name(number, index) for index in range(len(routines))]
         for name, routine, group in zip(names, routines, schedules, strict=True):
             workspace_bytes = max(workspace_bytes, _emit_routine(code, name, routine, group))
@@ -70,6 +75,8 @@ def build_object(
     layout = Layout(
         prefix, "", routines, workspace_bytes, state.nbytes, state.variable_offsets, state.random_offset, threads
     )
+    if external:
+        layout = replace(layout, weights_fingerprint=_fingerprint(units, weights, external, state, layout))
     # The exports bear the build id, which covers all code and weights; so they are first written without it.
     entries = Entries(targets, state, weights, checks, profiler)
     draft = str(entries.emit(layout))
@@ -82,9 +89,9 @@ def build_object(
     module = entries.emit(layout)
     exports = [function.name for function in module.functions if not (function.is_declaration or function.linkage)]
     units.append(Unit(targets[0].baseline(), [str(module)], [*exports, profiling.TOTALS]))
-    return CompiledObject(
-        emit_object(units, exports, weights, dump_dir), layout, tuple(profiler.steps if profiler else ())
-    )
+    data = emit_object(units, exports, weights, dump_dir)
+    file = external.pack(layout.weights_fingerprint, targets[0]) if external else None
+    return CompiledObject(data, layout, tuple(profiler.steps if profiler else ()), file)
 
 
 def _emit_routine(code: CpuCode, name: str, routine: Routine, schedules: Sequence[Schedule]) -> int:
@@ -95,7 +102,7 @@ def _emit_routine(code: CpuCode, name: str, routine: Routine, schedules: Sequenc
         workspace = round_up(unaligned, ALIGNMENT)
         if routine.batch_sizes:
             by_size = dict(zip(routine.batch_sizes, drivers, strict=True))
-            ports = max(schedule.port_count for schedule in schedules)
+            ports = max(map(code.port_count, schedules))
             needed = emit_batches(b, routine.signature, by_size, code.weights, ports, (batch, buffers, workspace, pool))
         else:
             (driver,) = drivers
@@ -115,6 +122,20 @@ def _check_workspace(nbytes: int, limit: int) -> None:
             f"the model needs at least {nbytes:,} bytes of workspace, and the limit is {limit:,}. "
             "Use smaller shapes or batch sizes, or raise --max_workspace_bytes."
         )
+
+
+def _fingerprint(
+    units: Sequence[Unit], weights: Weights, external: ExternalWeights, state: State, layout: Layout
+) -> str:
+    """Of all that decides the results, except the file's values. Names are left out: retraining often changes them."""
+    ports = [
+        (port.shape, port.dtype, port.bounded, port.scale, port.zero_point)
+        for routine in layout.routines
+        for port in (*routine.signature.feeds, *routine.signature.fetches)
+    ]
+    offsets = [[layout.variable_offsets[v.name] for v in routine.signature.variables] for routine in layout.routines]
+    initial = {offset: hashlib.sha256(array.tobytes()).digest() for offset, array in state.initial.items()}
+    return _build_id(units, weights, repr((external.digest(), ports, offsets, initial)))
 
 
 def _build_id(units: Sequence[Unit], weights: Weights, *texts: str) -> str:

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from llvmlite import ir
 
+from tfcompile_py.codegen.external import ExternalWeights, entry_at
 from tfcompile_py.codegen.kernel_set import KernelSet, Parameters
 from tfcompile_py.codegen.plans import plan_step
 from tfcompile_py.codegen.profile import ProfiledStep, Profiler
@@ -52,6 +53,10 @@ class CpuCode:
     weights: Weights
     threads: int
     profiler: Profiler | None
+    external: ExternalWeights | None  # If there is a file, it takes the steps' constants in place of `weights`.
+
+    def port_count(self, schedule: Schedule) -> int:
+        return schedule.port_count + (self.external is not None)
 
 
 @dataclass(frozen=True)
@@ -87,7 +92,8 @@ class _Writer:
         if code.kernels.target.is_microcontroller and code.threads == 1:
             schedule = self._packed(schedule)
         self._schedule, self.steps = schedule, schedule.steps
-        self._constant_offsets = [code.weights.add(constant) for constant in schedule.constants]
+        self._store = code.external or code.weights
+        self._constants = [self._store.add(constant) for constant in schedule.constants]
         self.workspace_bytes = schedule.temporary_bytes
 
     def _packed(self, schedule: Schedule) -> Schedule:
@@ -144,8 +150,13 @@ class _Writer:
             case Space.TEMPORARY:
                 base = scope.workspace + place.position
             case Space.CONSTANT:
-                base = weights_at(scope.b, self._constant_offsets[place.position])
+                base = self._constant(scope, self._constants[place.position])
         return (base + buffer.offset).view(buffer.type.dtype)
+
+    def _constant(self, scope: _Scope, stored: int) -> Pointer:
+        if not self._code.external:
+            return weights_at(scope.b, stored)
+        return entry_at(pointer_at(scope.ports, self._schedule.port_count - self._schedule.is_random), stored)
 
     def _timing(self, scope: _Scope, name: str, locations: tuple[str, ...], flops: int = 0) -> AbstractContextManager:
         profiler = self._code.profiler
@@ -176,7 +187,7 @@ class _Writer:
         private, stride = scratch + aligned(plan.scratch_bytes), aligned(plan.private_bytes)
         pointers = [
             *(self._pointer(scope, buffer) for buffer in (*step.operands, *step.results)),
-            *(weights_at(scope.b, code.weights.add(constant)) for constant in plan.constants),
+            *(self._constant(scope, self._store.add(constant)) for constant in plan.constants),
             scope.workspace + scratch,
             scope.workspace + private,
         ]
@@ -200,7 +211,7 @@ class _Writer:
         return nbytes / _BYTES_PER_CYCLE
 
     def _draw(self, scope: _Scope, draw: Draw) -> float:
-        state = pointer_at(scope.ports, self._schedule.port_count - 1).view(random.STATE.dtype)
+        state = pointer_at(scope.ports, self._code.port_count(self._schedule) - 1).view(random.STATE.dtype)
         scope.b.copy(self._pointer(scope, draw.result), state, random.STATE.nbytes)
         state[1] += draw.count
         return 0

@@ -7,10 +7,13 @@ import numpy as np
 from llvmlite import ir
 
 from tfcompile_py.abi import Layout, Routine, Status
+from tfcompile_py.artifacts import weight_file
+from tfcompile_py.codegen.external import is_foreign
 from tfcompile_py.codegen.profile import Profiler
 from tfcompile_py.codegen.selftest import Check, Subject, emit_selftest
 from tfcompile_py.codegen.state import State
-from tfcompile_py.llvm.builder import ADDRESS, Builder, Expr
+from tfcompile_py.ir.signature import Signature
+from tfcompile_py.llvm.builder import ADDRESS, Builder, Expr, Pointer, llvm_type
 from tfcompile_py.llvm.functions import (
     call,
     call_for,
@@ -18,6 +21,7 @@ from tfcompile_py.llvm.functions import (
     each_case,
     null,
     pointer_array,
+    pointer_at,
     weights_at,
 )
 from tfcompile_py.llvm.lowering.cpu_check import cpu_supports
@@ -70,18 +74,22 @@ class Entries:
                 b.ir.ret(weights_at(b, 0).value)
         return module
 
-    def _emit_call(self, b: Builder, layout: Layout, routine: Expr, batch: Expr, *rest: Expr) -> None:
+    def _emit_call(self, b: Builder, layout: Layout, routine: Expr, batch: Expr, buffers: Pointer, *rest: Expr) -> None:
         _return_if(routine.view(np.uint32) >= len(layout.routines), Status.BAD_ARGUMENT)
         for number, each in enumerate(layout.routines):
             if each.batch_sizes:
                 impossible = batch.view(np.uint64) > int(np.iinfo(b.index_dtype).max)
                 _return_if(routine.equals(number) & impossible, Status.BAD_ARGUMENT)
+        if layout.weights_fingerprint:
+            for number in each_case(b, routine, len(layout.routines)):
+                signature = layout.routines[number].signature
+                _check_weights(pointer_at(buffers, _tensor_count(signature) + len(signature.variables)), layout)
         chosen = self._choose_variant(b)
         _return_if(chosen.equals(_NONE), Status.UNSUPPORTED_CPU)
         with flushed_denormals(b):
             for variant in each_case(b, chosen, len(self.targets)):
                 for number in each_case(b, routine, len(layout.routines)):
-                    call(b, routine_name(variant, number), batch, *rest)
+                    call(b, routine_name(variant, number), batch, buffers, *rest)
         b.ir.ret(b.constant(Status.OK, np.int32).value)
 
     def _choose_variant(self, b: Builder) -> Expr:
@@ -109,15 +117,27 @@ def _return_if(condition: Expr, status: Status) -> None:
         b.ir.ret(b.constant(status, np.int32).value)
 
 
+def _check_weights(file: Pointer, layout: Layout) -> None:
+    b = file.b
+    address = Expr(b, b.ir.ptrtoint(file.value, llvm_type(b.index_dtype)), b.index_dtype)
+    _return_if(address.equals(0) | (address & weight_file.ALIGNMENT - 1).differs(0), Status.BAD_ARGUMENT)
+    _return_if(is_foreign(file, layout.weights_fingerprint), Status.BAD_ARGUMENT)
+
+
+def _tensor_count(signature: Signature) -> int:
+    """The feeds, the fetches and the true shapes."""
+    return len(signature.feeds) + sum(2 if fetch.bounded else 1 for fetch in signature.fetches)
+
+
 def _emit_routine(module: ir.Module, target: Target, layout: Layout, number: int, routine: Routine) -> None:
     """The form with the header's parameters."""
     signature = routine.signature
-    tensors = len(signature.feeds) + sum(2 if fetch.bounded else 1 for fetch in signature.fetches)
-    parameters = [*([_BATCH] if routine.batch_sizes else []), *[ADDRESS] * (tensors + bool(layout.state_bytes) + 1)]
+    tensors = _tensor_count(signature)
+    addresses = tensors + bool(layout.state_bytes) + bool(layout.weights_fingerprint) + 1
+    parameters = [*([_BATCH] if routine.batch_sizes else []), *[ADDRESS] * addresses]
     with define(module, target, routine.symbol, parameters, returns=np.int32) as (b, arguments):
         batch = arguments.pop(0) if routine.batch_sizes else b.constant(0, _BATCH)
-        offsets = [layout.variable_offsets[variable.name] for variable in signature.variables]
-        offsets += [] if layout.random_offset is None else [layout.random_offset]
-        buffers = pointer_array(b, [*arguments[:tensors], *(arguments[tensors] + offset for offset in offsets)])
+        kept = layout.kept_buffers(routine, lambda offset: arguments[tensors] + offset, arguments[-2:][0])
+        buffers = pointer_array(b, [*arguments[:tensors], *kept])
         index = b.constant(number, np.int32)
         b.ir.ret(call_for(b, np.int32, layout.symbol("call"), index, batch, buffers, arguments[-1], null(b)).value)

@@ -41,6 +41,8 @@ class ModelExtension(Extension):
     ) -> None:
         if options.get("threads", 1) != 1:
             raise ConfigError(f"{name}: a model in a wheel has no thread pool; call it from several threads instead")
+        if options.get("external_weights"):
+            raise ConfigError(f"{name}: a model in a wheel holds its own weights; leave out external_weights")
         package, _, self.module = name.rpartition(".")
         if not any(option.startswith("target") for option in options):
             options["target"] = _portable_target()

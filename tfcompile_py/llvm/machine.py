@@ -74,7 +74,7 @@ def emit_object(
     if weights.nbytes > _MAX_WEIGHT_BYTES:
         raise LimitError(
             f"the weights take {weights.nbytes:,} bytes, and one object holds at most {_MAX_WEIGHT_BYTES:,}. "
-            "Feed the largest tensors instead, or compile the model in parts."
+            "Keep them in a file with --external_weights (external_weights=True in Python)."
         )
     target = units[0].target.baseline()
     settings = (target.triple, target.cpu, target.features, lowering.abi_name(target))

@@ -56,7 +56,10 @@ def start_saved(artifact: Artifact, backend: str | None) -> Engine:
     how_to_keep = "compile it with --keep_program (keep_program=True in Python)"
     if backend == "numpy":
         if not artifact.programs:
-            raise ArtifactError(f"{artifact.name!r} was saved without the program that numpy runs; {how_to_keep}")
+            replaced = "" if artifact.weights is None else ", or its weights have been replaced since"
+            raise ArtifactError(
+                f"{artifact.name!r} was saved without the program that numpy runs{replaced}; {how_to_keep}"
+            )
         return start(artifact, "numpy")
     obstacle = f"{artifact.name!r} was saved without native code" if artifact.code is None else why_foreign(artifact)
     if not obstacle:

@@ -1,6 +1,7 @@
 """Run an artifact's object inside this process."""
 
 import ctypes
+import dataclasses
 import sys
 import sysconfig
 from collections.abc import Callable, Sequence
@@ -9,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from tfcompile_py.abi import Status
+from tfcompile_py.artifacts import weight_file
 from tfcompile_py.artifacts.artifact import Artifact
 from tfcompile_py.artifacts.wording import describe_target
 from tfcompile_py.errors import TargetError
@@ -44,6 +46,8 @@ class NativeEngine(Engine):
     """The caller has asked `why_foreign` first."""
 
     def __init__(self, artifact: Artifact) -> None:
+        if artifact.weights is not None:  # Unpickling may have moved them.
+            artifact = dataclasses.replace(artifact, weights=weight_file.aligned(artifact.weights))
         super().__init__(artifact, "native")
         assert artifact.code is not None
         self._layout = layout = artifact.layout
@@ -58,6 +62,7 @@ class NativeEngine(Engine):
         self._library = Library(artifact.code, [layout.symbol(name) for name, present in wanted.items() if present])
         if layout.weight_bytes:
             memory.move_to_huge_pages(_LOCATE(self._address("weights"))(), layout.weight_bytes)
+        self._weights = 0 if artifact.weights is None else memory.address(artifact.weights)
         self._call = _CALL(self._address("call"))
         self._pool = shared_pool(layout.threads) if layout.threads > 1 and sys.platform != "win32" else 0
         self._idle_workspaces: list[np.ndarray] = []
@@ -67,8 +72,8 @@ class NativeEngine(Engine):
         return self._library[self._layout.symbol(name)]
 
     def _state_addresses(self, index: int) -> tuple[int, ...]:
-        arrays = [self.variables[variable.name] for variable in self._layout.routines[index].signature.variables]
-        return tuple(map(memory.address, arrays + ([] if self.random is None else [self.random])))
+        state, routine = memory.address(self._state), self._layout.routines[index]
+        return tuple(self._layout.kept_buffers(routine, lambda offset: state + offset, self._weights))
 
     def reset(self) -> None:
         if self._layout.state_bytes:

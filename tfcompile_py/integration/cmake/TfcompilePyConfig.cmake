@@ -1,9 +1,10 @@
 # find_package(TfcompilePy) loads this file. It sets TfcompilePy_EXECUTABLE and defines tfcompile_py_add_model:
 #
 #   tfcompile_py_add_model(<target> [MODEL <path>] [CONFIG <path>] [CPP_CLASS <ns::Name>]
-#                          [TARGET_TRIPLE <triple>] [TARGET_CPU <cpus>] [OPTIONS <flag>...])
+#                          [TARGET_TRIPLE <triple>] [TARGET_CPU <cpus>] [EXTERNAL_WEIGHTS] [OPTIONS <flag>...])
 #
 # <target> is a static library that holds the model. Whatever links it can include "<target>.h".
+# With EXTERNAL_WEIGHTS, its property TFCOMPILE_PY_WEIGHTS is the path of the file of weights.
 
 if(CMAKE_VERSION VERSION_LESS 3.20)
   set(TfcompilePy_FOUND FALSE)
@@ -112,7 +113,7 @@ function(_tfcompile_py_append list text)
 endfunction()
 
 function(tfcompile_py_add_model target)
-  cmake_parse_arguments(PARSE_ARGV 1 arg "" "MODEL;CONFIG;CPP_CLASS;TARGET_TRIPLE;TARGET_CPU" "OPTIONS")
+  cmake_parse_arguments(PARSE_ARGV 1 arg "EXTERNAL_WEIGHTS" "MODEL;CONFIG;CPP_CLASS;TARGET_TRIPLE;TARGET_CPU" "OPTIONS")
   if(DEFINED arg_UNPARSED_ARGUMENTS)
     message(FATAL_ERROR "tfcompile_py_add_model(${target}): unknown arguments: ${arg_UNPARSED_ARGUMENTS}")
   elseif(NOT DEFINED arg_MODEL AND NOT DEFINED arg_CONFIG)
@@ -162,6 +163,11 @@ function(tfcompile_py_add_model target)
   if(features)
     list(APPEND flags "--target_features=${features}")
   endif()
+  set(weights "")
+  if(arg_EXTERNAL_WEIGHTS OR arg_OPTIONS MATCHES "--external[-_]weights")
+    set(weights "${folder}/${target}.weights")
+    list(APPEND flags --external_weights)
+  endif()
   set(previous "")
   foreach(option IN LISTS arg_OPTIONS)
     # The depfile must hold absolute paths, since CMake would look for others in the build folder.
@@ -176,7 +182,7 @@ function(tfcompile_py_add_model target)
   endforeach()
 
   add_custom_command(
-    OUTPUT "${object}" "${header}"
+    OUTPUT "${object}" "${header}" ${weights}
     COMMAND "${TfcompilePy_EXECUTABLE}" ${flags}
     DEPENDS "${TfcompilePy_EXECUTABLE}"
     DEPFILE "${depfile}"
@@ -184,7 +190,7 @@ function(tfcompile_py_add_model target)
     VERBATIM)
   set_source_files_properties("${object}" PROPERTIES EXTERNAL_OBJECT TRUE)
   add_library(${target} STATIC "${object}" "${header}")
-  set_target_properties(${target} PROPERTIES LINKER_LANGUAGE ${language})
+  set_target_properties(${target} PROPERTIES LINKER_LANGUAGE ${language} TFCOMPILE_PY_WEIGHTS "${weights}")
   target_include_directories(${target} INTERFACE "$<BUILD_INTERFACE:${folder}>")
   if(NOT WIN32)
     target_link_libraries(${target} INTERFACE m)
