@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from tfcompile_py.llvm.lowering import cpu_check, windows
+from tfcompile_py.llvm.lowering import cpu_check, hardening, windows
 from tfcompile_py.llvm.lowering.half import remove_short_floats
 from tfcompile_py.llvm.lowering.intrinsics import replace_intrinsics
 from tfcompile_py.llvm.lowering.masked_stores import unmask_stores
@@ -18,7 +18,7 @@ def abi_name(target: Target) -> str:
 
 
 def function_attributes(target: Target) -> str:
-    attributes = {"target-cpu": target.cpu, "target-features": target.features}
+    attributes = {"target-cpu": target.cpu, "target-features": target.features, **hardening.function_attributes(target)}
     if target.architecture == "x86_64":
         # Tuning for Intel's CPUs would otherwise split 512-bit vectors in two.
         attributes["prefer-vector-width"] = attributes["min-legal-vector-width"] = str(8 * target.vector_bytes)
@@ -38,8 +38,8 @@ def rewrite(source: str, target: Target) -> str:
 
 
 def helpers(target: Target, sources: Sequence[str]) -> list[str]:
-    """Modules of machine code that `sources`, or the code generated for them, call."""
-    modules = []
+    """The target's flags, and modules of machine code that `sources`, or the code generated for them, call."""
+    modules = hardening.modules(target)
     if any(cpu_check.CPUID in source for source in sources):
         modules.append(cpu_check.CPUID_MODULE)
     if windows.has_own_probe(target):
