@@ -238,12 +238,12 @@ def _shape(key: str, sizes: Iterable[Any]) -> Shape:
 
 
 def _target_field(target: str | None) -> dict[str, Any]:
-    """A triple starts with an architecture and a dash; anything else names CPUs."""
+    """A triple starts with an architecture and a dash, or is a bare "wasm32"; anything else names CPUs."""
     if target is None:
         return {}
     if not isinstance(target, str):
         raise ConfigError(f"target must be a CPU's name or a triple, such as 'x86-64-v3', not {target!r}")
     import llvmlite.binding as llvm
 
-    is_triple = "-" in target and llvm.get_triple_parts(target).Arch != "unknown"
+    is_triple = target == "wasm32" or ("-" in target and llvm.get_triple_parts(target).Arch != "unknown")
     return {"target_triple" if is_triple else "target_cpu": target}

@@ -1,4 +1,4 @@
-"""Link an object into a shared library. This alone needs a C compiler."""
+"""Link an object into a shared library. Nothing else needs a C compiler."""
 
 import os
 import shlex

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from tfcompile_py.artifacts import cpp_class, header, library, weight_file
+from tfcompile_py.artifacts import browser, cpp_class, header, library, weight_file
 from tfcompile_py.artifacts.artifact import Artifact
 from tfcompile_py.artifacts.writing import Data
 from tfcompile_py.errors import ArtifactError
@@ -50,6 +50,8 @@ class Outputs:
             files[header_path.with_suffix(weight_file.SUFFIX)] = artifact.weights.data
         if artifact.layout.threads > 1:
             files[header_path.with_name(POOL_HEADER)] = header.template("pool.h.j2").render().encode()
-        if self.shared:
+        if self.shared and browser.is_for_browsers(artifact):
+            files |= {object_path.with_name(name): data for name, data in browser.render(artifact).items()}
+        elif self.shared:
             files[object_path.with_name(library.library_name(artifact))] = library.link_shared(artifact)
         return files | saved

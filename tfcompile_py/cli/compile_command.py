@@ -40,7 +40,11 @@ Other commands, each with its own --help:
 @click.option("--name", metavar="NAME", help="The files' stem. Default: the Config's or the model's.")
 @click.option("--entry_point", metavar="PREFIX", help="What every symbol starts with. Default: made from the name.")
 @click.option("--cpp_class", metavar="ns::Name", help="Add a C++ class with upstream tfcompile's members.")
-@click.option("--shared", is_flag=True, help="Also link a shared library, with $CC or cc.")
+@click.option(
+    "--shared",
+    is_flag=True,
+    help="Also link a shared library, with $CC or cc; for wasm32, a .wasm with an ES module, with wasm-ld.",
+)
 @click.option("--selftest", is_flag=True, help="Add a C function that repeats a recorded check on the target.")
 @click.option("--keep_program", is_flag=True, help="Also save the program, which the numpy back end runs anywhere.")
 @click.option("--depfile", metavar="FILE", type=PATH, help="List the input files, for Make or Ninja.")

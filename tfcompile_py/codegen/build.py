@@ -129,7 +129,7 @@ def _fingerprint(
 ) -> str:
     """Of all that decides the results, except the file's values. Names are left out: retraining often changes them."""
     ports = [
-        (port.shape, port.dtype, port.bounded, port.scale, port.zero_point)
+        replace(port, name="", tensor="", named=False)
         for routine in layout.routines
         for port in (*routine.signature.feeds, *routine.signature.fetches)
     ]
