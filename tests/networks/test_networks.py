@@ -20,7 +20,7 @@ def assert_right(networks, setup):
 
 
 def test_seeded_networks():
-    assert_right([generate(seed, run_time_sizes=False) for seed in QUICK], Setup())
+    assert_right(list(map(generate, QUICK)), Setup())
 
 
 @pytest.mark.slow
@@ -28,8 +28,7 @@ def test_seeded_networks():
 def test_every_kind_of_layer(machine):
     if machine:
         machine.require()
-    kinds = [kind for kind in KINDS if kind != "selection"]
-    networks = [Network((2, 5, 7, 17), "normal", [Layer(kind, seed)]) for seed, kind in enumerate(kinds)]
+    networks = [Network((2, 5, 7, 17), "normal", [Layer(kind, seed)]) for seed, kind in enumerate(KINDS)]
     assert_right(networks, Setup({"target": machine and machine.triple}))
 
 
