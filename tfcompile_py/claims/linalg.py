@@ -13,7 +13,8 @@ from tfcompile_py.passes.graph import CONTROL_FLOW, has_effects
 
 def claim_factorizations(block: Block) -> Block:
     """Also drop those that nothing uses, and what only they need."""
-    used, backwards = set(block.results), []
+    used = set(block.results)
+    backwards: list[Op] = []
     for op in reversed(block.ops):
         kind = op.attributes["call_target_name"] if op.name == "custom_call" else op.name
         if used.isdisjoint(op.results) and (kind in GENERATORS or not has_effects(op)):

@@ -57,7 +57,7 @@ def _selection_order(values: Array) -> Array:
     """Descending, with ties as a selection sort leaves them."""
     order = np.arange(len(values))
     for k in range(len(values)):
-        greatest = k + np.argmax(values[order[k:]])
+        greatest = k + int(np.argmax(values[order[k:]]))
         order[[k, greatest]] = order[[greatest, k]]
     return order
 

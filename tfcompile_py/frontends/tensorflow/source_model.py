@@ -76,7 +76,7 @@ class SourceModel:
 
     @xla_flags_hidden()
     def prove_rows(self, shapes: Mapping[str, Sequence[int]]) -> RowProof:
-        given = [shapes.get(feed.name, feed.shape or ()) for feed in self.feeds]
+        given = [shapes.get(feed.name, [size or 0 for size in feed.shape or ()]) for feed in self.feeds]
         return rows.prove_rows(self._frozen, given, [fetch.name for fetch in self.fetches])
 
     def judge(self, program: Program | None = None) -> Reference:
