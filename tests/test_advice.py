@@ -97,7 +97,7 @@ def shell(models, tmp_path, monkeypatch, capsys):
         ("open.pb --config open_ports.pbtxt", r"(--shape x=1,)N", "open.pb --config open_ports.pbtxt {}2"),
         ("exported", r"(--shape \w+=)\.\.\.", "exported {}1,2"),
         ("saved --keep_float mul", "--weight_type", "saved --keep_float mul {} int8"),
-        ("saved --weight_type float16 --activation_type int8", "--weight_type int8", "saved {} --activation_type int8"),
+        ("saved --weight_type f16 --activation_type int8", "--weight_type int8", "saved {} --activation_type int8"),
         ("saved --max_tensor_bytes 4", "--max_tensor_bytes", "saved {} 8"),
         ("saved --max_weight_bytes 4", "--max_weight_bytes", "saved {} 1K"),
         ("saved --max_nodes 4", "--max_nodes", "saved {} 1K"),

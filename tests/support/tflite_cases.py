@@ -49,6 +49,10 @@ def on(shape, *inputs, **keywords):
     return lambda g, op: g.op(op, g.x(*shape), *inputs, **keywords)
 
 
+def widened(**keywords):
+    return lambda g, op: g.op(op, g.x(3, 17, kind="qint32", q=(1e-5, 0)), **keywords)
+
+
 def fixed_range(g, scale, zero, wide_scale=2**-15):
     """Some operators prescribe their output's scale. `zero` is that of int8."""
     return {"qint16": (wide_scale, 0), "quint8": (scale, zero + 128)}.get(g.kind, (scale, zero))
@@ -74,7 +78,10 @@ case("DEQUANTIZE", unary(out="float32"), lambda g, op: g.op(op, g.c(3, 4), out="
 case("DEQUANTIZE", lambda g, op: g.op(op, g.weights(3, 4, axis=1), out="float32"), only="qint8")
 case("DEQUANTIZE", lambda g, op: g.op(op, g.weights(3, 5, kind="qint4", axis=0), out="float32"), only="qint8")
 case("DEQUANTIZE", lambda g, op: g.op(op, g.weights(3, 5, kind="qint2"), out="float32"), only="qint8")
-case("QUANTIZE", unary(out="qint8", to=(-2, 3)), unary(out="qint16", to=(-400, 400)), steps=1)
+for out, to in ("qint8", (-2, 3)), ("qint16", (-400, 400)):
+    case("QUANTIZE", unary(out=out, to=to), only=f"float16 {FLOAT_OR_QUANTIZED}", steps=1)
+    case("QUANTIZE", widened(out=out, to=to), only="int32", steps=1)
+case("QUANTIZE", unary(out="qint32", q=(3e-5, 7)), only="qint16", steps=1)
 case("QUANTIZE", unary(out="quint8", to=(-2, 3)), only="float32 qint8 quint8", steps=1)
 case("CAST", *(unary((0, 4), out=kind) for kind in ("float32", "int32", "uint8", "bool", "int64")))
 case("CAST", unary(out="int16"), unary(out="float16"), unary(out="complex64"), only="float32 int32")
@@ -215,6 +222,7 @@ case("ARG_MAX ARG_MIN", lambda g, op: g.op(op, g.fed(NANS, g.kind), [1], out="in
 case("TOPK_V2", lambda g, op: g.op(op, g.x(3, 30), g.const(7), out=[g.tensor(), g.tensor(kind="int32")]))
 case("CUMSUM", *(on((3, 6, 2), [1], exclusive=e, reverse=r) for e in (False, True) for r in (False, True)))
 case("SOFTMAX", lambda g, op: g.op(op, g.x(2, 3, 9), q=fixed_range(g, 1 / 256, -128), beta=0.7), steps=1, wide_steps=32)
+case("SOFTMAX", on((3, 9), out="qint16", q=(2**-16, -(2**15)), beta=1), only="qint8", steps=1)
 case("LOG_SOFTMAX", lambda g, op: g.op(op, g.x(3, 9), q=fixed_range(g, 1 / 16, 127)), steps=1)
 case("L2_NORMALIZATION", lambda g, op: g.op(op, g.x(3, 9), q=fixed_range(g, 1 / 128, 0), options="L2Norm"), steps=1)
 case("LOCAL_RESPONSE_NORMALIZATION", on((1, 2, 3, 9), radius=2, bias=1.5, alpha=0.3, beta=0.75), optimized=True)

@@ -149,11 +149,11 @@ def test_tables_from_assets(with_assets, name):
         assert_array_equal(judge.answer([IDS])[0], module(IDS)["id"])
 
 
-@pytest.mark.parametrize("content", [None, "12\nabc\n"])
-def test_a_missing_or_damaged_asset(with_assets, tmp_path, content):
+@pytest.mark.parametrize(("content", "advice"), [(None, "Copy the whole"), ("12\nabc\n", "abc in line 1 .*Correct")])
+def test_a_missing_or_damaged_asset(with_assets, tmp_path, content, advice):
     asset = shutil.copytree(with_assets[0] / "saved", tmp_path / "copy") / "assets/ids.txt"
     asset.unlink() if content is None else asset.write_text(content)
-    with pytest.raises(GraphError, match=r"cannot fill table .*ids\.txt"):
+    with pytest.raises(GraphError, match=rf"cannot fill table .*ids\.txt.*{advice}"):
         sources.open_model(tmp_path / "copy")
 
 

@@ -87,10 +87,10 @@ def read_text_file(table: NodeDef, initializer: NodeDef, path: str) -> Table:
             tf.raw_ops.InitializeTableFromTextFileV2(table_handle=handle, filename=path, delimiter=delimiter, **attrs)
             return _export(handle, key, value)
     except (tf.errors.OpError, ValueError, TypeError) as error:
-        reason = getattr(error, "message", str(error)).rpartition("}} ")[2].partition(" [Op:")[0]
-        raise GraphError(
-            f"cannot fill table '{table.name}' from {path}: {reason}. Copy the whole SavedModel folder."
-        ) from None
+        reason = getattr(error, "message", str(error)).rpartition("}} ")[2].partition(" [Op:")[0].rstrip(".")
+        is_missing = isinstance(error, tf.errors.NotFoundError)
+        advice = "Copy the whole SavedModel folder." if is_missing else "Correct the file, or export the model again."
+        raise GraphError(f"cannot fill table '{table.name}' from {path}: {reason}. {advice}") from None
 
 
 def set_import(graph: GraphDef, node: NodeDef, handle: str, table: NodeDef, contents: Table) -> None:

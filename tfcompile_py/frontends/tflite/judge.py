@@ -53,7 +53,7 @@ class LiteRT:
             with suppress(GraphError):  # XNNPACK refuses some scales.
                 others.append(self._answer(arguments, kernels))
         steps = [self._step(fetch.tensor) for fetch in self._selection.fetches]
-        steps += [1.0 if variable.dtype.kind in "iu" else None for variable in self._signature.written]
+        steps += [_state_step(variable.dtype) for variable in self._signature.written]
         slack = []
         for index, (want, step) in enumerate(zip(wanted, steps, strict=True)):
             spread = max((measures.largest_errors(each[index], want)[1] for each in others), default=0)
@@ -64,7 +64,7 @@ class LiteRT:
     def _step(self, tensor: Tensor) -> float | None:
         """The distance between the values that a fetch can have, if it is one that rounding moves it by."""
         if tensor.dtype is not None and tensor.dtype.kind in "biu":
-            return float(tensor.is_quantized) * (_WIDE_STEPS if tensor.dtype == np.int16 else 1)
+            return float(tensor.quantization is not None) * (_WIDE_STEPS if tensor.dtype == np.int16 else 1)
         for operator in self._selection.operators:
             if (
                 operator.name == "DEQUANTIZE"
@@ -105,6 +105,11 @@ class LiteRT:
         except (RuntimeError, ValueError) as error:
             raise GraphError(f"LiteRT cannot run {self._selection.model.label}: {error}") from None
         return interpreter
+
+
+def _state_step(dtype: np.dtype) -> float | None:
+    """An LSTM's int16 cell counts as a float: one step of its int8 inputs moves it by many of its own."""
+    return float(dtype.itemsize == 1) if dtype.kind in "iu" and dtype != np.int16 else None
 
 
 class _Excerpt:

@@ -6,7 +6,7 @@ import math
 import numpy as np
 
 from tfcompile_py.frontends.tflite.builder import Builder
-from tfcompile_py.frontends.tflite.model import Operator
+from tfcompile_py.frontends.tflite.model import Operator, Tensor
 from tfcompile_py.frontends.tflite.node import Node, dtype_of, require
 from tfcompile_py.frontends.tflite.ops.activations import RANGES, activate, unless_clipping
 from tfcompile_py.frontends.tflite.ops.rules import lowers
@@ -62,7 +62,21 @@ def relu(n: Node) -> Value:
 
 @lowers("QUANTIZE", "DEQUANTIZE")
 def requantize(n: Node) -> Value:
-    return n.real(0)
+    """Only here is an int32 with a scale a real number."""
+    w, x = n.w, n.real(0)
+    if x.dtype == np.int32:
+        scale, zero_point = _whole_tensor(n.tensor(0))
+        x = w.multiply(w.subtract(w.convert(x, np.float32), zero_point), scale)
+    if n.output.dtype == np.int32:
+        scale, zero_point = _whole_tensor(n.output)
+        x = w.convert(w.add(w.op("round_nearest_even", w.divide(x, scale)), zero_point), np.int32)
+    return x
+
+
+def _whole_tensor(tensor: Tensor) -> tuple[float, int]:
+    if tensor.quantization is None or len(tensor.quantization.scale) != 1:
+        raise ValueError(f"'{tensor.name}' must have one scale")
+    return float(tensor.quantization.scale[0]), int(tensor.quantization.zero_point[0])
 
 
 @lowers("DENSIFY")
