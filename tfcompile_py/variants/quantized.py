@@ -30,6 +30,13 @@ def quantize_variants(
     return finished
 
 
+def in_integers(program: Program, options: Options, rounds_biases: bool = False) -> Program:
+    if not is_quantized(program):
+        return program
+    target = resolve_targets(options.target_triple, options.target_cpu, options.target_features)[0]
+    return to_integers(program, np.uint8 if target.architecture == "x86_64" else np.int8, rounds_biases)
+
+
 def _check_patterns(variants: Sequence[Variant], patterns: Sequence[str]) -> None:
     ops = [op for variant in variants for op in variant.programs[0].body.walk()] if patterns else []
     nodes = {op.location for op in ops}
@@ -75,10 +82,7 @@ class QuantizedSource:
     def finish(self, program: Program) -> Program:
         if recipe := self.recipe:
             program = quantize_program(program, recipe, self.feeds_for(program))
-        if not is_quantized(program):
-            return program
-        target = resolve_targets(self.options.target_triple, self.options.target_cpu, self.options.target_features)[0]
-        return to_integers(program, np.uint8 if target.architecture == "x86_64" else np.int8, recipe is not None)
+        return in_integers(program, self.options, recipe is not None)
 
     def feeds_for(self, program: Program) -> Iterator[Arrays]:
         """The samples, cut up or repeated to fill the program's batch."""

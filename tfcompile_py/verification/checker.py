@@ -46,7 +46,9 @@ def verify(options: Options, inputs: Any = None, seed: int = 0, tolerance: float
             checker.check(trial)
     calls = f"{checker.calls} call{'s' * (checker.calls != 1)}"
     found = tuple(checker.worst.values()), checker.diagnosis, tuple(checker.with_nan)
-    return Report(checker.reference, f"{calls} with {inputs_used}", *found, checker.losses and checker.losses.loss)
+    return Report(
+        checker.reference, f"{calls} with {inputs_used}", *found, checker.losses.loss if checker.losses else None
+    )
 
 
 def _start(options: Options, variants: Sequence[Variant]) -> Model:
@@ -73,8 +75,8 @@ class _Checker:
         self.with_nan: dict[str, None] = {}
 
     def check(self, trial: Trial) -> None:
-        self.calls += 1
-        program, slack = trial.program, [0.0] * len(trial.expected)
+        self.calls += trial.stream.calls if trial.stream else 1
+        program, slack = trial.program, trial.slack if self._tolerance is None else [0.0] * len(trial.expected)
         if self.losses and isinstance(source := self._sources[trial.key], QuantizedSource):
             rejudged, lost = self.losses.rejudged(trial, source, self._names(trial))
             if self._tolerance is None:
@@ -117,7 +119,8 @@ class _Checker:
         model.reset()
         state = zip(signature.variables, trial.arguments[len(signature.feeds) :], strict=True)
         model.state.update({variable.name: value for variable, value in state if value is not variable.initial})
-        fetches = model(*trial.arguments[: len(signature.feeds)])
+        feeds = trial.arguments[: len(signature.feeds)]
+        fetches = trial.stream.call(model, feeds) if trial.stream else model(*feeds)
         return [*fetches, *(model.state[variable.name] for variable in signature.written)]
 
     def _diagnose(self, trial: Trial, index: int, comparison: Comparison, got: np.ndarray) -> Diagnosis:

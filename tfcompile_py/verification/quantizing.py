@@ -54,10 +54,11 @@ def _squares(got: np.ndarray, want: np.ndarray) -> np.ndarray:
 def _blame(trial: Trial, source: QuantizedSource) -> dict[str, float]:
     """Squared errors nearly add up, so each layer's share is what it causes when it alone is quantized."""
     assert source.recipe
-    program = source.unquantized(trial.program)
+    program = source.unquantized(trial.stream.stream if trial.stream else trial.program)
     shares: dict[str, float] = {}
     for node, alone in each_layer_alone(program, source.recipe, source.feeds_for(program)):
-        error = _relative_square(interpreter.run(alone, trial.arguments), trial.expected)
+        whole = replace(trial.stream, stream=alone).program() if trial.stream else alone
+        error = _relative_square(interpreter.run(whole, trial.arguments), trial.expected)
         shares[node] = shares.get(node, 0) + error
     return shares
 

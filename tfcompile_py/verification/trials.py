@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache, partial
 from typing import Any
 
@@ -15,6 +15,9 @@ from tfcompile_py.ir import Program
 from tfcompile_py.ir.dataflow import dependents
 from tfcompile_py.runtime import array_files
 from tfcompile_py.variants.lowering import Variant
+from tfcompile_py.variants.quantized import QuantizedSource
+from tfcompile_py.variants.streams import Streamed
+from tfcompile_py.verification.streams import Joined, whole_sequences
 
 _CALLS_WITH_STATE = 3
 _MOST_LANDMARK_BYTES = (
@@ -29,6 +32,8 @@ class Trial:
     arguments: Arrays  # The feeds, then the variables.
     expected: Arrays  # The fetches, then the written variables.
     inner: Callable[[], Mapping[str, Arrays]]  # The outputs of each node that can be watched.
+    slack: Sequence[float]  # For each result, a relative error that the judge's own kernels show to be no fault.
+    stream: Joined | None = None  # If the arguments are whole sequences, which `program` takes apart into chunks.
 
 
 def named_inputs(inputs: Any) -> Mapping[str, Any]:
@@ -45,6 +50,9 @@ def named_inputs(inputs: Any) -> Mapping[str, Any]:
 def make_trials(variants: Sequence[Variant], inputs: Mapping[str, Any] | None, seed: int) -> Iterator[Trial]:
     """Every compiled shape on seeded feeds, or else every signature that takes `inputs`."""
     generator = np.random.default_rng(seed)
+    if any(port.stream_axis is not None for port in variants[0].routine.signature.feeds):
+        yield _stream_trial(variants[0], inputs, generator)
+        return
     calls: list[tuple[int, int, Arrays]] = (
         [(index, batch, []) for index, variant in enumerate(variants) for batch in _batches(variant)]
         if inputs is None
@@ -61,6 +69,18 @@ def make_trials(variants: Sequence[Variant], inputs: Mapping[str, Any] | None, s
                 trial = _first_accepted(answer, sample_arguments(program, generator, fixed))
                 yield trial
                 fixed |= _state_after(trial)
+
+
+def _stream_trial(variant: Variant, inputs: Mapping[str, Any] | None, generator: np.random.Generator) -> Trial:
+    """The judge takes whole sequences, and the stream takes them chunk by chunk."""
+    source = variant.source.plain.source if isinstance(variant.source, QuantizedSource) else variant.source
+    assert isinstance(source, Streamed)
+    joined, feeds = whole_sequences(source, variant.programs[0], inputs)
+    candidates = sample_arguments(joined.whole, generator, source.customary_feeds() | dict(enumerate(feeds)))
+    with source.judge(joined.whole) as judge:
+        trial = _first_accepted(partial(_trial, judge, variant.routine.key, joined.program()), candidates)
+    # The framework's inner tensors cannot be matched with chunks.
+    return replace(trial, expected=joined.trimmed(trial.expected), inner=dict, stream=joined)
 
 
 def _batches(variant: Variant) -> list[int]:
@@ -83,7 +103,9 @@ def _program_for(source: Source, variant: Variant, batch: int) -> Program:
 
 
 def _trial(judge: Judge, key: str, program: Program, arguments: Arrays) -> Trial:
-    return Trial(key, program, arguments, judge.answer(arguments), cache(lambda: judge.observe(arguments)))
+    expected = judge.answer(arguments)
+    slack = judge.slack(arguments) if hasattr(judge, "slack") else [0.0] * len(expected)
+    return Trial(key, program, arguments, expected, cache(lambda: judge.observe(arguments)), slack)
 
 
 def _first_accepted(answer: Callable[[Arrays], Trial], candidates: Iterator[Arrays]) -> Trial:
