@@ -164,7 +164,11 @@ class Expr:
         else:
             resize = ("sext", "zext") if wider else ("trunc", "trunc")
             name = self._pick("fptosi" if new.kind == "i" else "fptoui", *resize)
-        return Expr(self.b, getattr(self.b.ir, name)(self.value, llvm_type(new, self.lanes)), new, self.lanes)
+        result = Expr(self.b, getattr(self.b.ir, name)(self.value, llvm_type(new, self.lanes)), new, self.lanes)
+        if name.endswith("tofp") and self.b.target.has("mve.fp"):
+            # LLVM would join it with a multiplication by a power of two, into an instruction that it may not encode.
+            return self.b.intrinsic("arithmetic.fence", result)
+        return result
 
     def view(self, dtype: DTypeLike) -> "Expr":
         """The same bits as another dtype. Only a vector may change the size of its elements."""
