@@ -47,11 +47,16 @@ int main(void) {
   start();
   __asm__ volatile(".syntax unified\\n 1: subs %%0, #1\\n bne 1b" : "+l"(trips) : : "cc");
   double instructions_per_tick = 2e6 / ticks();
+  volatile uint32_t *stack;
+  __asm__ volatile("mov %%0, sp" : "=r"(stack));
+  int words = 1 << 16; /* Paint them, to see afterwards how deep the call went. */
+  for (int i = 1; i <= words; i++) stack[-i] = 0xDEADBEEF;
   start();
   int status = model_run(%(arguments)s, MEMORY);
   uint32_t taken = ticks();
   if (systick[0] >> 16 & 1) return 71; /* It ran out. */
-  printf("[%%.0f, %%d]", taken * instructions_per_tick, MODEL_WORKSPACE_BYTES);
+  while (words && stack[-words] == 0xDEADBEEF) words--;
+  printf("[%%.0f, %%d, %%d]", taken * instructions_per_tick, MODEL_WORKSPACE_BYTES, 4 * words);
   %(writes)s
   return fclose(fetches) || status;
 }
@@ -101,6 +106,7 @@ BOARDS = {
 class Count:
     instructions: int
     workspace_bytes: int
+    stack_bytes: int
     code_bytes: int
     constant_bytes: int
     has_hosts_bits: bool
@@ -122,11 +128,11 @@ def count(model: Path, boards: Sequence[Board], folder: Path) -> list[Count]:
     for board in boards:
         tfcompile_py.compile(model, target=board.triple, name="model").save(folder)
         run(*board.compiler, "main.c", "model.o", "-lm", "-o", "main.elf")
-        instructions, workspace = json.loads(run(*board.emulator, "main.elf"))
+        instructions, workspace, stack = json.loads(run(*board.emulator, "main.elf"))
         sections = [line.split() for line in run("arm-none-eabi-size", "-A", "model.o").splitlines() if line]
         code, constants = (sum(int(s[1]) for s in sections if s[0].startswith(name)) for name in (".text", ".rodata"))
         same = (folder / "fetches").read_bytes() == b"".join(fetch.tobytes() for fetch in fetches)
-        counts.append(Count(instructions, workspace, code, constants, same))
+        counts.append(Count(instructions, workspace, stack, code, constants, same))
     return counts
 
 
@@ -150,11 +156,11 @@ def _main(feeds: Sequence[np.ndarray], fetches: Sequence[np.ndarray]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("models", nargs="+", type=Path, metavar="MODEL.tflite")
-    print("| Model | Core | M instructions | Workspace | Code | Constants | Host's bits |\n" + "|---" * 7 + "|")
+    print("| Model | Core | M instructions | Workspace | Stack | Code | Constants | Host's bits |\n" + "|---" * 8 + "|")
     for model in parser.parse_args().models:
         with tempfile.TemporaryDirectory() as folder:
             for core, c in zip(BOARDS, count(model, list(BOARDS.values()), Path(folder)), strict=True):
-                sizes = f"{c.workspace_bytes:,} | {c.code_bytes:,} | {c.constant_bytes:,}"
+                sizes = f"{c.workspace_bytes:,} | {c.stack_bytes:,} | {c.code_bytes:,} | {c.constant_bytes:,}"
                 same = "yes" if c.has_hosts_bits else "no"
                 print(f"| {model.stem} | {core} | {c.instructions / 1e6:.4g} | {sizes} | {same} |", flush=True)
 
