@@ -6,56 +6,14 @@ import pytest
 from jax import lax
 
 from tests.kernels.test_element_types import LAYERS, WEIGHTS, depthwise, integers
-from tests.support.objects import Built, lower, source
+from tests.support.boards import build, run_on, scheduled
+from tests.support.objects import Built
 from tests.support.optimized import assert_near, conv, noise, pool
 from tests.support.toolchains import MICROCONTROLLERS
-from tfcompile_py import claims, interpreter
-from tfcompile_py.codegen import build_object
-from tfcompile_py.target import resolve_targets
+from tfcompile_py import interpreter
 
 EVERY_BOARD = [pytest.param(name, marks=pytest.mark.slow) for name in MICROCONTROLLERS]
 WITH_KERNELS = ["cortex-m4", "cortex-m55"]
-
-
-def scheduled(function, feeds):
-    program = lower(function, *feeds)
-    return source(claims.optimize(program, winograd=False)), program
-
-
-def build(routine, name):
-    return build_object([routine], resolve_targets(MICROCONTROLLERS[name].triple), "model")
-
-
-def run_on(name, routine, feeds, folder):
-    """The workspace starts as garbage, is not aligned, and has bytes on both sides that must stay as they are."""
-    machine, fetches = MICROCONTROLLERS[name], routine.routine.signature.fetches
-    machine.require()
-    compiled = build(routine, name)
-    arrays = [*feeds, *(np.zeros(port.shape, port.dtype) for port in fetches)]
-    starts = np.cumsum([0, *(array.nbytes + -array.nbytes % 8 for array in arrays)])
-    (folder / "model.o").write_bytes(compiled.data)
-    (folder / "before").write_bytes(b"".join(array.tobytes() + bytes(-array.nbytes % 8) for array in arrays))
-    call = compiled.layout.symbol("call")
-    (folder / "main.c").write_text(f"""
-        #include <stdint.h>
-        #include <stdio.h>
-        #include <string.h>
-        int32_t {call}(int32_t, int64_t, void *const *, void *, void *);
-        static int64_t data[{starts[-1] // 8}];
-        static char room[{compiled.layout.workspace_bytes} + 2 * 257];
-        int main(void) {{
-            void *const buffers[] = {{{", ".join(f"data + {start // 8}" for start in starts[:-1])}}};
-            FILE *in = fopen("before", "rb"), *out = fopen("after", "wb");
-            memset(room, 0x5A, sizeof room);
-            if (!fread(data, sizeof data, 1, in) || {call}(0, 1, buffers, room + 257, NULL)) return 1;
-            for (size_t i = 0; i < 257; i++) if (room[i] != 0x5A || room[sizeof room - 1 - i] != 0x5A) return 2;
-            return !fwrite(data, sizeof data, 1, out) || fclose(out);
-        }}""")
-    assert machine.run(machine.link(folder, "main.c", "model.o")) == 0
-    after = (folder / "after").read_bytes()
-    found = [np.frombuffer(after, x.dtype, x.size, at).reshape(x.shape) for x, at in zip(arrays, starts, strict=False)]
-    assert [x.tobytes() for x in found[: len(feeds)]] == [x.tobytes() for x in feeds]
-    return found[len(feeds) :]
 
 
 def requantized(sums, zero=-128, low=-128, high=127, dtype=np.int8):

@@ -6,7 +6,7 @@ A kernel's scratch goes where no tensor is alive, and a result may lie over the 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 
-from tfcompile_py.schedule.steps import Buffer, Claimed, Copy, Place, Schedule, Space, Step, Work
+from tfcompile_py.schedule.steps import Buffer, Copy, Library, Place, Schedule, Space, Step, Work
 
 _ALIGNMENT = 16
 
@@ -68,13 +68,13 @@ class _Tracer:
 
     def trace(self, index: int, step: Step, needs: Needs | None) -> Step:
         if isinstance(step, Copy):
-            return Copy(self._read(index, step.source), self._write(index, step.destination, may_update=True))
+            return Copy(self._read(index, step.source), self._write(index, step.destination, [step.source]))
         if not isinstance(step, Work):
             raise _Untraceable
         sources = [self._latest(buffer) for buffer in step.operands]
         operands = [self._read(index, buffer) for buffer in step.operands]
-        writes_all = isinstance(step, Claimed)
-        results = [self._write(index, each, not writes_all or each in step.operands) for each in step.results]
+        read = step.results if isinstance(step, Library) and step.name == "sort" else step.operands  # In place.
+        results = [self._write(index, buffer, read) for buffer in step.results]
         for position, lead in needs.leads.items() if needs else ():
             source, result = sources[position], self._latest(step.results[0])
             if source and result and sources.count(source) == 1:
@@ -102,12 +102,12 @@ class _Tracer:
         tensor.last = index
         return Buffer(self.allocations[tensor], start - tensor.start, buffer.type)
 
-    def _write(self, index: int, buffer: Buffer, may_update: bool) -> Buffer:
-        """A step that `may_update` could leave some bytes as they are, so it continues the tensor that is there."""
+    def _write(self, index: int, buffer: Buffer, operands: Sequence[Buffer]) -> Buffer:
+        """A result that XLA laid over an operand may keep some of its bytes, so it continues that tensor."""
         if (start := self._start(buffer)) is None:
             return buffer
-        earlier = self._latest(buffer)
-        if not (may_update and earlier and (earlier.start, earlier.nbytes) == (start, buffer.type.nbytes)):
+        spans = [(at, at + each.type.nbytes) for each in operands if (at := self._start(each)) is not None]
+        if not any(begin < start + buffer.type.nbytes and start < end for begin, end in spans):
             self.tensors.append(_Tensor(buffer.type.nbytes, index, index, start))
             self.allocations[self.tensors[-1]] = self._first_number + len(self.allocations)
         return self._read(index, buffer)
