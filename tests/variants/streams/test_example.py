@@ -1,5 +1,6 @@
 """examples/stream builds, and filters a signal as Keras does."""
 
+import runpy
 import shutil
 import subprocess
 
@@ -7,13 +8,18 @@ import keras
 import numpy as np
 import pytest
 
-from tests.support.building import EXAMPLES, WARNINGS, needs, run
+from tests.support.building import EXAMPLES, WARNINGS, command_line, needs, run
 
 
 @pytest.mark.slow
 @needs("make", "cc")
-def test_the_example(tmp_path):
+def test_the_example(tmp_path, monkeypatch):
     project = shutil.copytree(EXAMPLES / "stream", tmp_path / "stream", ignore=shutil.ignore_patterns("build"))
+    monkeypatch.chdir(project)
+    # The Makefile's two Python steps run in this process, which has TensorFlow loaded.
+    runpy.run_path("make_model.py")
+    (line,) = (line for line in run("make", "-n").splitlines() if line.startswith("tfcompile-py"))
+    assert command_line(*line.split()[1:]) == 0
     run("make", f"CFLAGS={' '.join(WARNINGS)}", cwd=project)
     signal = np.random.default_rng(0).normal(size=(1, 991, 1)).astype(np.float32)
     done = subprocess.run([project / "build/filter"], input=signal.tobytes(), capture_output=True, check=True)

@@ -151,6 +151,13 @@ def test_tflite(length, tmp_path):
     assert tfcompile_py.verify(path, **STREAM)
 
 
+@slow
+def test_a_recurrent_layer_in_a_tflite_file(tmp_path):
+    keras_model(64).export(tmp_path / "m", verbose=False, input_signature=[tf.TensorSpec([1, 64, 2], name="x")])
+    (tmp_path / "m.tflite").write_bytes(tf.lite.TFLiteConverter.from_saved_model(str(tmp_path / "m")).convert())
+    assert tfcompile_py.verify(tmp_path / "m.tflite", **STREAM)
+
+
 @pytest.mark.parametrize("length", [64, pytest.param(None, marks=slow)])
 def test_an_integer_tflite_file_has_the_bits_of_the_whole_sequence(length, tmp_path):
     def function(x):

@@ -124,8 +124,11 @@ class History(Writer):
             return stream
         axis, shape = stream.axis, stream.chunk.shape
         if stream.folds > 1:
-            apart = self.reshape(stream.chunk, (*shape[:axis], stream.folds, stream.size, *shape[axis + 1 :]))
-            chunk = self.reshape(self.delayed(replace(stream, chunk=apart, axis=axis + 1, folds=1), delay).chunk, shape)
+            apart = self.op(
+                "reshape", stream.chunk, shape=(*shape[:axis], stream.folds, stream.size, *shape[axis + 1 :])
+            )
+            later = self.delayed(replace(stream, chunk=apart, axis=axis + 1, folds=1), delay)
+            chunk = self.op("reshape", later.chunk, shape=shape)
         else:
             (chunk,) = self._look_back(stream, [delay - stream.delay], stream.size)
         return replace(stream, chunk=chunk, delay=delay)

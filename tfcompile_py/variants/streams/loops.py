@@ -20,7 +20,7 @@ class _Recurrence:
 
     def __init__(self, c: Chunker, op: Op) -> None:
         self._c = c
-        condition, self.body = op.regions
+        condition, self.body = op.regions[0], _with_slices(op.regions[1])
         self.starts = dict(zip(self.body.arguments, op.operands, strict=True))
         self.following = dict(zip(self.body.arguments, self.body.results, strict=True))
         self.counters = [argument for argument in self.body.arguments if self._counts(argument)]
@@ -69,9 +69,25 @@ class _Recurrence:
         if op.name == "dynamic_slice" and sequence not in captured(self.body):
             return None
         for axis, index in enumerate(op.operands[len(op.operands) - len(step.shape) :]):
+            if (add := self._c.graph.producer(index, "add")) and self._c.graph.number(add.operands[1]) == 0:
+                index = add.operands[0]
             if index in self.counters and sequence.shape == put(step.shape, axis, self.trips) and step.shape[axis] == 1:
                 return axis
         return None
+
+
+def _with_slices(body: Block) -> Block:
+    """A .tflite file takes a step with a gather of one index."""
+    w = Writer([])
+    for op in body.ops:
+        if op.name != "gather" or op.operands[1].shape or len(op.attributes["start_index_map"]) != 1:
+            w.ops.append(op)
+            continue
+        (sequence, index), (axis,) = op.operands, op.attributes["start_index_map"]
+        indices = corner(w, len(sequence.shape), axis, index)
+        step = w.op("dynamic_slice", sequence, *indices, slice_sizes=op.attributes["slice_sizes"])
+        w.ops.append(Op("reshape", [step], op.results, location=op.location))
+    return Block(body.arguments, w.ops, body.results)
 
 
 def inline(writer: Writer, block: Block, arguments: list[Value]) -> list[Value]:
