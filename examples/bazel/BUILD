@@ -1,3 +1,4 @@
+load("@rules_cc//cc:defs.bzl", "cc_binary")
 load("@tfcompile_py//:tfcompile.bzl", "tf_library")
 
 tf_library(

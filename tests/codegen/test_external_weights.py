@@ -95,6 +95,16 @@ def test_retrained_narrow_weights_fit(options, tmp_path):
     assert_allclose(tfcompile_py.load(old, weights=new / "model.weights")(x)[0], expected, rtol=1e-4, atol=1e-5)
 
 
+@pytest.mark.slow
+def test_retrained_weights_fit_a_stream(tmp_path):
+    causal = [layers.Conv1D(8, 3, padding="causal", dilation_rate=2), layers.GRU(4, return_sequences=True)]
+    network = keras.Sequential([layers.Input((None, 2), name="audio"), *causal, layers.Dense(1)])
+    options = {"shapes": {"audio": [1, 4, 2]}, "stream": {"audio": 1}, "batch_sizes": None}
+    old, new = save(network, tmp_path / "old", **options), save(retrain(network), tmp_path / "new", **options)
+    model, x = tfcompile_py.load(old, weights=new / "model.weights"), RANDOM.normal(size=(1, 12, 2)).astype(np.float32)
+    assert_allclose(np.hstack([model(chunk)[0] for chunk in np.hsplit(x, 3)]), network(x), rtol=1e-4, atol=1e-5)
+
+
 class Accumulator(tf.Module):
     def __init__(self, seed, start=1.0, slope=0.25):
         self.matrix = np.random.default_rng(seed).normal(size=(20, 12)).astype(np.float32)

@@ -70,7 +70,7 @@ def _method(layout: Layout, routine: Routine) -> str:
 
 
 def _describe(tensor: Port | Variable) -> dict[str, Any]:
-    described = {
+    described: dict[str, Any] = {
         "name": tensor.name,
         "dtype": tensor.dtype.name,
         "shape": tensor.shape,

@@ -1,5 +1,7 @@
 """tf_library, in the shape of TensorFlow's macro of that name."""
 
+load("@rules_cc//cc:defs.bzl", "cc_library")
+
 _X86_LEVELS = "x86-64,x86-64-v3,x86-64-v4"
 
 # These shape upstream's runtime, tests and logs, none of which exists here.
@@ -16,8 +18,9 @@ _IGNORED = [
     "xla_flags",
 ]
 
-def _target_flags(toolchain, flags):
+def _target_flags(toolchain_info, flags):
     """The toolchain's target, for any of its CPUs, since Bazel shares outputs between machines."""
+    toolchain = getattr(toolchain_info, "cc", toolchain_info)  # Before Bazel 5, the two were one provider.
     named = " ".join(flags)
     triple = toolchain.target_gnu_system_name
     if "--target_triple" in named:
@@ -37,7 +40,7 @@ def _compile_model(ctx):
     arguments.add("--out_header", ctx.outputs.header)
     arguments.add("--out_function_object", ctx.outputs.object)
     arguments.add_all(ctx.files.checkpoint[:1], before_each = "--checkpoint")
-    arguments.add_all(["--no_cache"] + _target_flags(ctx.attr._toolchain[cc_common.CcToolchainInfo], flags) + flags)
+    arguments.add_all(["--no_cache"] + _target_flags(ctx.attr._toolchain[platform_common.ToolchainInfo], flags) + flags)
     ctx.actions.run(
         executable = ctx.executable.tool or "tfcompile-py",
         arguments = [arguments],
@@ -98,7 +101,7 @@ def tf_library(
         object = name + ".pic.o",
         testonly = kwargs.get("testonly"),
     )
-    native.cc_library(
+    cc_library(
         name = name,
         srcs = [name + ".pic.o"],
         hdrs = [name + ".h"],
