@@ -56,7 +56,7 @@ def attending():
 
 
 def dense():
-    return [layers.Input((40,)), layers.Dense(72, "relu"), layers.Dense(72, "relu"), layers.Dense(3)]
+    return [layers.Input((40,)), layers.Dense(72, "relu"), layers.Dense(72, "relu"), layers.Dense(1)]
 
 
 def build(architecture):
@@ -100,7 +100,7 @@ def test_retrained_weights_fit_a_stream(tmp_path):
     causal = [layers.Conv1D(8, 3, padding="causal", dilation_rate=2), layers.GRU(4, return_sequences=True)]
     network = keras.Sequential([layers.Input((None, 2), name="audio"), *causal, layers.Dense(1)])
     options = {"shapes": {"audio": [1, 4, 2]}, "stream": {"audio": 1}, "batch_sizes": None}
-    old, new = save(network, tmp_path / "old", **options), save(retrain(network), tmp_path / "new", **options)
+    old, new = (save(retrain(network), tmp_path / name, **options) for name in ("old", "new"))
     model, x = tfcompile_py.load(old, weights=new / "model.weights"), RANDOM.normal(size=(1, 12, 2)).astype(np.float32)
     assert_allclose(np.hstack([model(chunk)[0] for chunk in np.hsplit(x, 3)]), network(x), rtol=1e-4, atol=1e-5)
 

@@ -50,8 +50,13 @@ def optimize_blindly(program: Program, optimize: Callable[[Program], Program]) -
     """Run `optimize` without showing it the small weights, and hide those that it makes."""
     program = replace(program, body=_write_out_uniform(program.body))
     folded = _folded_into_large(program.body)
-    hidden = _hide(Hidden(program), lambda op: op.result not in folded and _is_small_array(op, single=True))
-    return _hide(replace(hidden, program=optimize(hidden.program)), lambda op: _is_small_array(op, single=False))
+    added = {value for op in _outside_kernels(program.body) if op.name == "add" for value in op.operands}
+
+    def is_weight(op: Op) -> bool:
+        return op.result not in folded and (_is_small_array(op) or _is_lone_weight(op, op.result in added))
+
+    hidden = _hide(Hidden(program), is_weight)
+    return _hide(replace(hidden, program=optimize(hidden.program)), _is_small_array)
 
 
 def _outside_kernels(block: Block) -> Iterator[Op]:
@@ -109,11 +114,16 @@ def _folded_into_large(body: Block) -> set[Value]:
     return folded
 
 
-def _is_small_array(constant: Op, single: bool) -> bool:
-    """`single` admits an array of one element, which a model's author means as a weight and a pass as a scalar."""
+def _is_small_array(constant: Op) -> bool:
     array = constant.attributes["value"]
-    is_array = 1 < distinct(array).size <= _SMALL or (single and array.size == 1 and array.ndim > 0)
-    return is_array and is_float(array.dtype)
+    return 1 < distinct(array).size <= _SMALL and is_float(array.dtype)
+
+
+def _is_lone_weight(constant: Op, is_added: bool) -> bool:
+    """An array of one element, or the bias of a single channel that streaming or quantizing has already spread."""
+    array = constant.attributes["value"]
+    is_lone = array.shape[-1:] == (1,) and distinct(array).size == 1 and (is_added or array.size == 1)
+    return is_lone and is_float(array.dtype)
 
 
 def _hide(hidden: Hidden, is_weight: Callable[[Op], bool]) -> Hidden:
