@@ -6,7 +6,7 @@ import numpy as np
 
 from tfcompile_py.ir import Op, Value
 from tfcompile_py.ir.schema import ELEMENTWISE
-from tfcompile_py.passes.graph import combiner, is_f32
+from tfcompile_py.passes.graph import combiner, is_float
 from tfcompile_py.passes.rewriter import Editor, rewrites
 
 LONGEST_SUM = 256  # Longer ones down columns are made in two steps, which is faster and more exact.
@@ -23,7 +23,7 @@ def spread_scalars(e: Editor, op: Op) -> Value | None:
 @rewrites("clamp")
 def split_clamp(e: Editor, op: Op) -> Value | None:
     low, operand, high = op.operands
-    return e.op("minimum", e.op("maximum", operand, low), high) if is_f32(op) else None
+    return e.op("minimum", e.op("maximum", operand, low), high) if is_float(op) else None
 
 
 @rewrites("select")
@@ -35,13 +35,13 @@ def known_choice(e: Editor, op: Op) -> Value | None:
 @rewrites("add", "multiply", "maximum", "minimum")
 def constant_last(e: Editor, op: Op) -> Value | None:
     lhs, rhs = op.operands
-    return e.again(op, rhs, lhs) if is_f32(op) and e.array(lhs) is not None and e.array(rhs) is None else None
+    return e.again(op, rhs, lhs) if is_float(op) and e.array(lhs) is not None and e.array(rhs) is None else None
 
 
 @rewrites("subtract")
 def add_negative(e: Editor, op: Op) -> Value | None:
     lhs, rhs = op.operands
-    return e.op("add", lhs, e.op("negate", rhs)) if is_f32(op) and e.array(rhs) is not None else None
+    return e.op("add", lhs, e.op("negate", rhs)) if is_float(op) and e.array(rhs) is not None else None
 
 
 @rewrites("multiply", "divide")
@@ -49,18 +49,23 @@ def times_one(e: Editor, op: Op) -> Value | None:
     return op.operands[0] if e.number(op.operands[1]) == 1 else None
 
 
+@rewrites("maximum", "minimum")
+def no_limit(e: Editor, op: Op) -> Value | None:
+    return op.operands[0] if e.number(op.operands[1]) == (-math.inf if op.name == "maximum" else math.inf) else None
+
+
 @rewrites("divide")
 def divide_by_power_of_two(e: Editor, op: Op) -> Value | None:
-    divisor = e.number(op.operands[1]) if is_f32(op) else None
+    divisor = e.number(op.operands[1]) if is_float(op) else None
     if not divisor or not 2.0**-100 < abs(divisor) < 2.0**100 or abs(math.frexp(divisor)[0]) != 0.5:
         return None
-    return e.op("multiply", op.operands[0], e.constant(1 / divisor, np.float32, op.result.shape))
+    return e.op("multiply", op.operands[0], e.constant(1 / divisor, op.result.dtype, op.result.shape))
 
 
 @rewrites("power", "chlo.square")
 def small_power(e: Editor, op: Op) -> Value | None:
     base, exponent = op.operands[0], e.number(op.operands[1]) if op.name == "power" else 2
-    if not is_f32(op) or exponent not in (2, 3):
+    if not is_float(op) or exponent not in (2, 3):
         return None
     square = e.op("multiply", base, base)
     return square if exponent == 2 else e.op("multiply", square, base)
@@ -110,7 +115,7 @@ def pack_bools(e: Editor, op: Op) -> Value | None:
 
 @rewrites("batch_norm_inference", "batch_norm_training")
 def expand_batch_norm(e: Editor, op: Op) -> list[Value] | None:
-    if not is_f32(op):
+    if not is_float(op):
         return None
     operand, scale, offset, *statistics = op.operands
     feature = op.attributes["feature_index"]
@@ -120,12 +125,12 @@ def expand_batch_norm(e: Editor, op: Op) -> list[Value] | None:
 
     def average(value: Value) -> Value:
         total = e.reduce("add", value, 0, [axis for axis in range(len(operand.shape)) if axis != feature])
-        return e.op("divide", total, e.constant(operand.type.size // scale.type.size, np.float32, scale.shape))
+        return e.op("divide", total, e.constant(operand.type.size // scale.type.size, scale.dtype, scale.shape))
 
     mean = statistics[0] if statistics else average(operand)
     centred = e.op("subtract", operand, spread(mean))
     variance = statistics[1] if statistics else average(e.op("multiply", centred, centred))
-    deviation = e.op("sqrt", e.op("add", variance, e.constant(op.attributes["epsilon"], np.float32, scale.shape)))
+    deviation = e.op("sqrt", e.op("add", variance, e.constant(op.attributes["epsilon"], scale.dtype, scale.shape)))
     result = e.op("add", e.op("multiply", centred, spread(e.op("divide", scale, deviation))), spread(offset))
     return [result, mean, variance][: len(op.results)]
 
@@ -143,7 +148,7 @@ def reduced_span(op: Op) -> tuple[int, int, int] | None:
 
 @rewrites("reduce")
 def split_long_sum(e: Editor, op: Op) -> Value | None:
-    if not is_f32(op) or combiner(op) != "add" or e.number(op.operands[1]) != 0 or not (span := reduced_span(op)):
+    if not is_float(op) or combiner(op) != "add" or e.number(op.operands[1]) != 0 or not (span := reduced_span(op)):
         return None
     before, size, after = span
     rows = next((rows for rows in range(16, 3, -1) if size % rows == 0), None)

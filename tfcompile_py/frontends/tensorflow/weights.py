@@ -17,6 +17,7 @@ from tfcompile_py.limits import Limits
 Weights = dict[str, np.ndarray]  # By the name of their Placeholder.
 
 _LARGE_BYTES = 1 << 20  # Anything that decides a shape is far smaller, and so stays visible to the bridge.
+_NARROW_ELEMENTS = 1 << 10  # With more, the bridge must not fold a cast into wide weights.
 
 
 def constant_bytes(node: NodeDef, limits: Limits) -> int:
@@ -46,13 +47,18 @@ def constant_bytes(node: NodeDef, limits: Limits) -> int:
     return count * item_bytes
 
 
+def _is_weights(nbytes: int, dtype: np.dtype) -> bool:
+    is_narrow = dtype.itemsize <= 2 and dtype.kind != "b"
+    return nbytes >= _LARGE_BYTES or (is_narrow and nbytes > _NARROW_ELEMENTS * dtype.itemsize)
+
+
 def lift(node: NodeDef, weights: Weights, limits: Limits) -> NodeDef:
     """Give a Placeholder for a large Const, and any other node as it is."""
     # Control inputs place a node in a loop or a branch, where a Placeholder cannot stand.
-    if node.op != "Const" or node.input or constant_bytes(node, limits) < _LARGE_BYTES:
+    if node.op != "Const" or node.input:
         return node
-    tensor = node.attr["value"].tensor
-    if tensor.dtype not in DTYPES:
+    nbytes, tensor = constant_bytes(node, limits), node.attr["value"].tensor
+    if tensor.dtype not in DTYPES or not _is_weights(nbytes, DTYPES[tensor.dtype]):
         return node
     shape = [dim.size for dim in tensor.tensor_shape.dim]
     if content := tensor.tensor_content:
@@ -68,7 +74,7 @@ def lift(node: NodeDef, weights: Weights, limits: Limits) -> NodeDef:
 
 def set_constant(node: NodeDef, value: np.ndarray, weights: Weights) -> NodeDef:
     """Make a top-level node yield `value`."""
-    if value.nbytes < _LARGE_BYTES:
+    if not _is_weights(value.nbytes, value.dtype):
         return set_node(node, "Const", control_inputs(node), **constant_attrs(value))
     weights[node.name] = value
     return set_node(node, "Placeholder", dtype=type_attr(TYPE_NUMBERS[value.dtype]), shape=shape_attr(value.shape))
