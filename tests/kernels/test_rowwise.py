@@ -79,3 +79,30 @@ def test_long_rows_are_cut_into_parts_and_short_constants_written_out():
 @pytest.mark.parametrize("cpu", CPUS)
 def test_a_row_maximum_with_one_element_left_over(cpu):
     assert len(outline(check(lambda x: x + x.max(-1, keepdims=True), (6, 65), cpu=cpu))) == 1
+
+
+@pytest.mark.parametrize("axis", [0, 1])
+def test_gathered_rows_are_read_in_place(axis):
+    x, fed = noise(6, 9, 21), np.int32([[3, -1, 5], [100, 0, 2]])
+
+    def network(x, fed):
+        def take(x, indices):
+            return jnp.take(x, indices, axis, mode="clip")
+
+        return take(x, np.array([0, 0, 1, 4])) * 2 + take(x, fed[:, :2].ravel()), take(x, fed).max(-1), take(x * 3, fed)
+
+    assert "gather" not in outline(check(network, x, fed))
+
+
+def test_positions_and_integer_extremes():
+    x = np.random.default_rng(0).integers(0, 256, (50, 21)).astype(np.uint8)
+    body = check(lambda x: (x.astype(np.int32) * -256 + jax.lax.broadcasted_iota(np.int32, x.shape, 1)).min(1) & 255, x)
+    assert len(outline(body)) == 1
+
+
+def test_pads_and_copied_pieces_are_kernels():
+    def network(x):
+        edged = jnp.concatenate([x[:, :1], x, x[:, -1:]], 1)
+        return jnp.pad(jnp.tanh(x), [(0, 0), (1, 2), (0, 5)], constant_values=2), jnp.exp(edged)
+
+    assert not {"pad", "concatenate", "slice"} & {*outline(check(network, (5, 12, 24)))}

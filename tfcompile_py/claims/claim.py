@@ -1,28 +1,26 @@
 """Replace the parts of a program that our kernels run by "claimed" ops, and join kernels that gain from it."""
 
 import dataclasses
-import math
 from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
+from tfcompile_py.claims.attention import claim_attention
 from tfcompile_py.claims.contractions import claim_contraction
 from tfcompile_py.claims.embeddings import claim_embedding
 from tfcompile_py.claims.exactness import direct_convolutions
-from tfcompile_py.claims.fusion import DTYPES, Fuser
+from tfcompile_py.claims.fusion import Fuser
+from tfcompile_py.claims.joining import claim_joined
 from tfcompile_py.ir import Block, Op, Value
 from tfcompile_py.ir.dataflow import needed_ops, uses
-from tfcompile_py.ir.view import NotAView, View
+from tfcompile_py.ir.view import View
 from tfcompile_py.kernels import strips
-from tfcompile_py.kernels.concatenation import Concatenation
 from tfcompile_py.kernels.convolution import Convolution
-from tfcompile_py.kernels.formula import Formula
 from tfcompile_py.kernels.matmul import Matmul
-from tfcompile_py.kernels.rowwise import Rowwise
 from tfcompile_py.kernels.task import Claim, Task
 from tfcompile_py.kernels.window import Window
 from tfcompile_py.kernels.winograd import Winograd, choose_tile_size
-from tfcompile_py.passes.graph import Graph, has_effects, is_static
+from tfcompile_py.passes.graph import Graph, has_effects
 
 _FEW_ROWS = 4  # Such a product waits for its weights, not for its arithmetic.
 
@@ -36,6 +34,9 @@ def _claim_block(graph: Graph, block: Block, direct: set[Op], counter: Value | N
     """`direct` are the ops that may not use Winograd's algorithm."""
     fuser = Fuser(graph, block)
     tasks: dict[Value, Task] = {}
+    for op in block.ops:
+        if op.name == "dot_general" and (attention := claim_attention(fuser, op)):
+            tasks[attention[1]] = attention[0]
     # From the end, so that where two branches meet, the later one adds the earlier.
     for op in reversed(block.ops):
         if fuser.is_free(op) and (found := claim_contraction(fuser, op)):
@@ -52,8 +53,8 @@ def _claim_block(graph: Graph, block: Block, direct: set[Op], counter: Value | N
         if fuser.is_free(op) and (rows := fuser.rows(op)):
             tasks[op.result] = rows
     for op in block.ops:
-        if op.name == "concatenate":
-            _join_pieces(fuser, op, tasks)
+        if op.name in ("concatenate", "pad"):
+            claim_joined(fuser, op, tasks)
         if op.results and op.results[0] in tasks:
             _join_layers(fuser, op.result, tasks)
     ops = []
@@ -79,15 +80,6 @@ def _views(item: Any) -> Iterator[View]:
             yield from _views(member)
 
 
-def _feeds_one_op(fuser: Fuser, value: Value) -> bool:
-    while len(users := fuser.users[value]) == 1:
-        (user,) = users
-        if user is None or user.name != "reshape":
-            return user is not None
-        value = user.result
-    return False
-
-
 def _join_layers(fuser: Fuser, result: Value, tasks: dict[Value, Task]) -> None:
     layer = tasks[result]
     if not isinstance(layer, Convolution | Window) or not isinstance(source := layer.image.buffer, Value):
@@ -96,41 +88,11 @@ def _join_layers(fuser: Fuser, result: Value, tasks: dict[Value, Task]) -> None:
     layers = earlier.layers if isinstance(earlier, strips.Strips) else (earlier,)
     if not isinstance(layers[0], Convolution | Window) or not earlier or earlier.shape != layer.image.shape:
         return
-    alone = _feeds_one_op(fuser, source) and sum(view.buffer is source for view in _views(layer)) == 1
+    alone = fuser.feeds_one_op(source) and sum(view.buffer is source for view in _views(layer)) == 1
     joined = (*layers, replace(layer, image=replace(layer.image, buffer=source.type)))
     if alone and layer.image.is_dense and strips.gains_from_joining(joined):
         tasks[result] = strips.Strips(joined)
         del tasks[source]
-
-
-def _join_pieces(fuser: Fuser, op: Op, tasks: dict[Value, Task]) -> None:
-    if not is_static(op) or op.result.dtype.name not in DTYPES or not fuser.is_free(op) or len(op.operands) > 16:
-        return
-    axis, shape = op.attributes["dimension"], op.result.shape
-    pieces: list[tuple[int, Task]] = []
-    joined = []
-    for operand in op.operands:
-        view = fuser.view(operand, lambda view: view)
-        source = view.buffer if isinstance(view.buffer, Value) else None
-        task = tasks.get(source) if source and view.is_dense and view.size == source.type.size else None
-        alone = source and _feeds_one_op(fuser, source) and op.operands.count(operand) == 1
-        if source and task and alone and _can_write(task, View.dense(None, shape).take(axis, 0, operand.shape[axis])):
-            joined.append(source)
-        else:
-            task = Rowwise(Formula.copy(view), operand.shape)
-        pieces.append((operand.shape[axis], task))
-    if joined and all(size * math.prod(shape[axis + 1 :]) >= 4 for size, _ in pieces):
-        tasks[op.result] = Concatenation(shape, axis, tuple(pieces))
-        for source in joined:
-            del tasks[source]
-
-
-def _can_write(task: Task, place: View) -> bool:
-    try:
-        out = place.reshape(task.shape)
-    except NotAView:
-        return False
-    return out.is_strided and (not out.axes or out.stride(-1) == 1)
 
 
 def _claimed(graph: Graph, last: Op, task: Task) -> Op:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -13,6 +14,7 @@ from tfcompile_py.ir import Op, Value
 from tfcompile_py.ir.slide import Slide
 from tfcompile_py.ir.view import NotAView, View, innermost
 from tfcompile_py.kernels.arithmetic import Coding
+from tfcompile_py.kernels.attention import Attention
 from tfcompile_py.kernels.convolution import Convolution
 from tfcompile_py.kernels.embedding import Embedding
 from tfcompile_py.kernels.formula import Formula
@@ -26,7 +28,7 @@ from tfcompile_py.passes.shapes import edges
 from tfcompile_py.passes.windows import slides_of
 
 Contraction = Matmul | Convolution | Window
-_Finished = TypeVar("_Finished", Contraction, Embedding)
+_Finished = TypeVar("_Finished", Contraction, Embedding, Attention)
 _FEWEST_CHANNELS = 4  # With fewer, most lanes of a pool would be idle.
 
 
@@ -76,11 +78,15 @@ def _operands(fuser: Fuser, op: Op, arrange: Callable[[np.ndarray], np.ndarray])
     return _Operands(left, *(stored_weights(graph, right, arrange) or (arrange(evaluated(graph, right)), Coding(sums))))
 
 
+def matrix_axes(op: Op, side: str) -> list[Sequence[int]]:
+    """The axes of a product's "lhs" as [batch, rows, depth], or of its "rhs" as [batch, depth, columns]."""
+    batch, depth = (op.attributes[f"{side}_{role}_dimensions"] for role in ("batching", "contracting"))
+    free = [axis for axis in range(len(op.operands[side == "rhs"].shape)) if axis not in batch + depth]
+    return [batch, free, depth] if side == "lhs" else [batch, depth, free]
+
+
 def _matmul(fuser: Fuser, op: Op) -> Contraction | None:
-    def groups(side: str) -> list[Sequence[int]]:
-        batch, depth = (op.attributes[f"{side}_{role}_dimensions"] for role in ("batching", "contracting"))
-        free = [axis for axis in range(len(op.operands[side == "rhs"].shape)) if axis not in batch + depth]
-        return [batch, free, depth] if side == "lhs" else [batch, depth, free]
+    groups = partial(matrix_axes, op)
 
     def as_matrices(array: np.ndarray) -> np.ndarray:
         sizes = [math.prod(array.shape[axis] for axis in group) for group in groups("rhs")]

@@ -3,7 +3,8 @@
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -11,19 +12,37 @@ from tfcompile_py.claims.operands import NARROW, widened
 from tfcompile_py.ir import Block, Op, Value
 from tfcompile_py.ir.dataflow import uses
 from tfcompile_py.ir.view import NotAView, View, innermost
-from tfcompile_py.kernels.formula import FUNCTIONS, Formula, Step
+from tfcompile_py.kernels.formula import FUNCTIONS, Formula, Pick, Step
 from tfcompile_py.kernels.rowwise import Rowwise, common_row, identity
 from tfcompile_py.passes.arithmetic import reduced_span
-from tfcompile_py.passes.graph import Graph, combiner, distinct, has_effects, is_float, is_static, rearrange
+from tfcompile_py.passes.graph import (
+    MOVING,
+    Graph,
+    combiner,
+    distinct,
+    has_effects,
+    is_float,
+    is_static,
+    rearrange,
+    taken_axis,
+)
 
 DTYPES = ("float32", "float64", "int32", *NARROW)  # What formulas can hold.
 _WINDOWS = ("convolution", "dot_general", "reduce_window", "reduce")
 _MOST_OPS = 128
 _ROW_LENGTHS = range(4, 1 << 16)  # XLA sums longer rows as a tree, which is more exact.
 _SHORTEST_ROW = 8
+_MOST_POSITIONS = 1 << 12
 _LEAST_WORK = 256  # Smaller formulas are left for XLA to fuse with what is around them.
 
 Arrange = Callable[[View], View]  # Gives a view the form that a kernel needs, or raises NotAView.
+
+
+class Picked(NamedTuple):
+    first_rows: View  # Shaped as the result, as if every index were 0.
+    indices: View
+    stride: int
+    choices: int
 
 
 def constant_view(array: np.ndarray) -> View:
@@ -87,12 +106,63 @@ class Fuser:
                 return [found[0], *values[1:]]
         return values
 
+    def is_elementwise(self, op: Op) -> bool:
+        return op in self._inputs
+
     def is_free(self, op: Op) -> bool:
         return op in self.position and op not in self.taken and any(self.users[result] for result in op.results)
 
+    def feeds_one_op(self, value: Value) -> bool:
+        while len(users := self.users[value]) == 1:
+            (user,) = users
+            if user is None or user.name != "reshape":
+                return user is not None
+            value = user.result
+        return False
+
+    def feeds_kernels(self, value: Value) -> bool:
+        """Whether XLA has no loop of its own that it could compute the value in."""
+        return all(
+            user is None or user in self.taken or (user.name in MOVING and self.feeds_kernels(user.result))
+            for user in self.users[value]
+        )
+
+    def array(self, value: Value) -> np.ndarray | None:
+        """A constant, or positions that are few enough to store."""
+        iota = self.graph.producer(value, "iota")
+        if not iota or value.shape[axis := iota.attributes["iota_dimension"]] > _MOST_POSITIONS:
+            return self.graph.array(value)
+        positions = np.arange(value.shape[axis]).astype(value.dtype)
+        return np.broadcast_to(positions.reshape(-1, *[1] * (len(value.shape) - 1 - axis)), value.shape)
+
+    def picked(self, value: Value, arrange: Arrange) -> Picked | None:
+        """The way to read a gather of whole rows in place."""
+        op = self.graph.producer(value, "gather")
+        if not op or not self.is_free(op) or (axis := taken_axis(op)) is None:
+            return None
+        table, indices = op.operands
+        sizes = math.prod(table.shape[:axis]), indices.type.size, math.prod(table.shape[axis + 1 :])
+        if sizes[2] < _SHORTEST_ROW or (self.graph.is_known(table) and self.array(table) is None):
+            return None
+
+        def by_position(view: View) -> View:
+            view = view.reshape((sizes[0], table.shape[axis], sizes[2]))
+            if len(view.axes[1]) > 1 or common_row([view.group([2])]) < _SHORTEST_ROW:
+                raise NotAView
+            return view
+
+        source, index = self.view(table, by_position), self.view(indices, lambda view: view.reshape([view.size]))
+        try:
+            rows = arrange(source.take(1, 0, 1).broadcast(sizes, range(3)).reshape(value.shape))
+            index = arrange(index.broadcast(sizes, [1]).reshape(value.shape))
+        except NotAView:
+            return None
+        is_uniform = innermost(index.runs).stride == 0
+        return Picked(rows, index, source.stride(1), table.shape[axis]) if is_uniform else None
+
     def view(self, value: Value, arrange: Arrange) -> View:
         """The way to read a value that skips the most copies."""
-        array = self.graph.array(value)
+        array = self.array(value)
         for view in self.graph.views(value) if array is None else [View.of_array(array)]:
             try:
                 return arrange(view)
@@ -106,8 +176,7 @@ class Fuser:
         if not all(value.dtype.name in DTYPES for value in (*op.operands[op.name == "select" :], *op.results)):
             return None
         if op.name == "select" and op.result.dtype.name in ("float32", "float64"):
-            compared = self._compared(op.operands[0], 3)
-            return None if compared is None else [*compared, *op.operands[1:]]
+            return [*self._compared(op.operands[0]), *op.operands[1:]]
         if op.name == "convert":
             rounded = self.rounded(op)
             return [rounded] if rounded else op.operands if _is_defined(op.operands[0].dtype, op.result.dtype) else None
@@ -138,19 +207,23 @@ class Fuser:
         )
         return (table, index) if plain and index.dtype == np.uint8 and not zero else None
 
-    def _compared(self, predicate: Value, depth: int) -> list[Value] | None:
+    def decider(self, predicate: Value, depth: int = 3) -> Op | None:
+        """The comparison or logic that a formula does itself. It reads any other predicate from memory."""
         if compare := self.graph.producer(predicate, "compare"):
-            plain = (
-                compare.operands[0].dtype.name in ("float32", "float64")
-                and compare.attributes["compare_type"] == "FLOAT"
-            )
-            return compare.operands if plain else None
+            kind = compare.operands[0].dtype.name, compare.attributes["compare_type"]
+            return compare if kind in (("float32", "FLOAT"), ("float64", "FLOAT"), ("int32", "SIGNED")) else None
         logic = self.graph.producer(predicate, "and", "or", "not") if depth else None
-        parts = [self._compared(operand, depth - 1) for operand in logic.operands] if logic else [None]
-        return None if None in parts else [value for part in parts for value in part or ()]
+        return logic if logic and all(self.decider(operand, depth - 1) for operand in logic.operands) else None
+
+    def _compared(self, predicate: Value) -> list[Value]:
+        if not (op := self.decider(predicate)):
+            return [predicate]
+        return op.operands if op.name == "compare" else [x for part in op.operands for x in self._compared(part)]
 
     def _row_length(self, op: Op) -> int | None:
-        if op.name != "reduce" or not is_static(op) or not is_float(op) or not (name := combiner(op)):
+        if op.name != "reduce" or not is_static(op) or not (name := combiner(op)):
+            return None
+        if not is_float(op) and (name == "add" or op.result.dtype != np.int32):
             return None
         _, length, after = reduced_span(op) or (0, 0, 0)
         plain = after == 1 and self.graph.number(op.operands[1]) == identity(name, op.result.dtype)
@@ -172,12 +245,15 @@ class Fuser:
             waiting |= self.users[op.result]
         members = members[:best]
         self.taken.update(members)
-        writer = _FormulaWriter(self, members[1:], lambda value: self.view(value, arrange), root.result)
-        return writer.finish(members[-1].result), members[-1].result
+        result = members[-1].result
+        return _FormulaWriter(self, members[1:], arrange, root.result).finish(result), result
+
+    def formula(self, members: Sequence[Op], own: Value, arrange: Arrange) -> Formula:
+        return _FormulaWriter(self, members, arrange, own).finish(members[-1].result)
 
     def _can_read(self, value: Value, arrange: Arrange) -> bool:
         """Whether the kernel can read a value without a broadcast being written out for it."""
-        array = self.graph.array(value)
+        array = self.array(value)
         try:
             arrange(
                 next(self.graph.views(value, ("reshape", "broadcast_in_dim")))
@@ -190,6 +266,11 @@ class Fuser:
 
     def rows(self, root: Op) -> Rowwise | None:
         """Take `root` and the ops that only it needs, if they are worth a kernel."""
+        if root.name == "gather" and root not in self._inputs and root.result.dtype.name in DTYPES:
+            is_worthwhile = root.result.type.size >= _LEAST_WORK and self.feeds_kernels(root.result)
+            if not is_worthwhile or not self.picked(root.result, _as_it_is):
+                return None
+            return Rowwise(_FormulaWriter(self, (), _as_it_is).finish(root.result), root.result.shape)
         if root.name == "reshape" or (root not in self._inputs and not self._row_length(root)):
             return None
         size = root.result.type.size
@@ -245,12 +326,12 @@ class Fuser:
                 raise NotAView
             return view
 
-        formula = _FormulaWriter(self, members, lambda value: self.view(value, arrange)).finish(root.result)
+        formula = _FormulaWriter(self, members, arrange).finish(root.result)
         return Rowwise(formula, (rows, root.result.type.size // rows))
 
     def _mapping(self, root: Op, members: set[Op]) -> Rowwise | None:
         def read(value: Value) -> View:
-            array = self.graph.array(value)
+            array = self.array(value)
             if array is not None:
                 return constant_view(array)
             # A transpose is worth copying to get long rows; a broadcast is not.
@@ -260,7 +341,7 @@ class Fuser:
 
         if not members:
             return None
-        formula = _FormulaWriter(self, members, read).finish(root.result)
+        formula = _FormulaWriter(self, members, _as_it_is, read=read).finish(root.result)
         worthwhile = formula.instructions * root.result.type.size >= _LEAST_WORK
         # XLA fuses the arithmetic of indices with the gathers that they serve.
         worthwhile &= any(step.dtype != np.int32 for step in formula.steps)
@@ -268,18 +349,29 @@ class Fuser:
         return Rowwise(formula, root.result.shape) if worthwhile and long_rows else None
 
 
+def _as_it_is(view: View) -> View:
+    return view
+
+
 class _FormulaWriter:
     def __init__(
-        self, fuser: Fuser, members: Collection[Op], read: Callable[[Value], View], own: Value | None = None
+        self,
+        fuser: Fuser,
+        members: Collection[Op],
+        arrange: Arrange,
+        own: Value | None = None,
+        read: Callable[[Value], View] | None = None,
     ) -> None:
-        self._fuser, self._members, self._read, self._own = fuser, set(members), read, own
+        self._fuser, self._members, self._arrange, self._own = fuser, set(members), arrange, own
+        self._read = read or (lambda value: fuser.view(value, arrange))
+        self._picks: list[Pick] = []
         self._steps: list[Step] = []
         self._inputs: list[View] = []
         self._known: dict[Value, int] = {}
 
     def finish(self, result: Value) -> Formula:
         self._step(result)
-        return Formula(tuple(self._steps), tuple(self._inputs))
+        return Formula(tuple(self._steps), tuple(self._inputs), tuple(self._picks))
 
     def _step(self, value: Value) -> int:
         if value not in self._known:
@@ -293,7 +385,7 @@ class _FormulaWriter:
 
     def _member(self, value: Value) -> Op | None:
         op = self._fuser.graph.producers.get(value)
-        afresh = value.dtype == bool or self._fuser.sources(value) != [value]
+        afresh = self._fuser.decider(value) if value.dtype == bool else self._fuser.sources(value) != [value]
         return op if op in self._members or (afresh and value is not self._own) else None
 
     def _leaf(self, value: Value) -> Step:
@@ -301,7 +393,11 @@ class _FormulaWriter:
             return Step("own", value.dtype)
         if (number := self._fuser.graph.number(value)) is not None:
             return Step("number", value.dtype, detail=number)
-        self._inputs.append(self._read(value))
+        if self._own is None and (picked := self._fuser.picked(value, self._arrange)):
+            self._picks.append(Pick(len(self._inputs) + 1, len(self._inputs), picked.stride, picked.choices))
+            self._inputs += [picked.indices, picked.first_rows]
+        else:
+            self._inputs.append(self._read(value))
         return Step("input", value.dtype, detail=len(self._inputs) - 1)
 
     def _compute(self, op: Op) -> Step:

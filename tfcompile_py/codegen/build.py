@@ -19,10 +19,12 @@ from tfcompile_py.codegen.profile import ProfiledStep, Profiler
 from tfcompile_py.codegen.selftest import Check, selftest_bytes
 from tfcompile_py.codegen.state import State, lay_out_state
 from tfcompile_py.errors import LimitError
+from tfcompile_py.llvm import matrix_tiles
 from tfcompile_py.llvm.functions import call, define, round_up
 from tfcompile_py.llvm.machine import Unit, Weights, emit_object
 from tfcompile_py.schedule.steps import ALIGNMENT, Schedule
 from tfcompile_py.target import Target
+from tfcompile_py.target.x86 import TILES
 
 
 @dataclass(frozen=True)
@@ -78,7 +80,7 @@ def build_object(
     if external:
         layout = replace(layout, weights_fingerprint=_fingerprint(units, weights, external, state, layout))
     # The exports bear the build id, which covers all code and weights; so they are first written without it.
-    entries = Entries(targets, state, weights, checks, profiler)
+    entries = Entries([*map(_as_used, units)], state, weights, checks, profiler)
     draft = str(entries.emit(layout))
     layout = replace(
         layout,
@@ -92,6 +94,12 @@ def build_object(
     data = emit_object(units, exports, weights, dump_dir)
     file = external.pack(layout.weights_fingerprint, targets[0]) if external else None
     return CompiledObject(data, layout, tuple(profiler.steps if profiler else ()), file)
+
+
+def _as_used(unit: Unit) -> Target:
+    """Asking for AMX changes the whole process, so only code that uses it does."""
+    uses_tiles = any(matrix_tiles.SHAPING in source for source in unit.sources)
+    return unit.target if uses_tiles else replace(unit.target, enabled=unit.target.enabled - {TILES})
 
 
 def _emit_routine(code: CpuCode, name: str, routine: Routine, schedules: Sequence[Schedule]) -> int:

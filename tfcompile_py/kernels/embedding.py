@@ -13,10 +13,12 @@ import numpy as np
 from tfcompile_py.ir.view import View
 from tfcompile_py.kernels.arithmetic import Coding, choose_arithmetic
 from tfcompile_py.kernels.draft import Draft, address
-from tfcompile_py.kernels.formula import Formula, Output
+from tfcompile_py.kernels.formula import Formula
+from tfcompile_py.kernels.output import Output
 from tfcompile_py.kernels.panels import Packed, scales_by_group
 from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame, Phase
+from tfcompile_py.kernels.rowwise import nearest_choice
 from tfcompile_py.kernels.sizes import ceil_divide
 from tfcompile_py.llvm.builder import Builder, Expr, Pointer
 from tfcompile_py.llvm.short_floats import convert
@@ -69,8 +71,7 @@ class _EmbeddingKernel:
     def emit(self, b: Builder, frame: Frame) -> None:
         with b.loop(frame.end, start=frame.begin) as position:
             index = address(frame, self.indices, position).load()
-            highest = min(self.rows - 1, np.iinfo(index.dtype).max)
-            row, out = b.index(b.minimum(b.maximum(index, 0), highest)), self.output.row(frame, position)
+            row, out = nearest_choice(index, self.rows), self.output.row(frame, position)
             with b.loop(self.width // self.group) as group:
                 scale = convert(self._entry(frame, self.scales, row, group).load(), self.sums) if self.scales else None
                 if self.panels:

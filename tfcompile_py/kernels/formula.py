@@ -1,7 +1,7 @@
 """Elementwise formulas: the epilogue of a kernel, or the whole of a row kernel."""
 
 import operator
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
@@ -9,8 +9,6 @@ import numpy as np
 
 from tfcompile_py.ir.view import View
 from tfcompile_py.kernels import functions
-from tfcompile_py.kernels.draft import Draft, address
-from tfcompile_py.kernels.plan import Frame
 from tfcompile_py.llvm import cortex_m
 from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
 from tfcompile_py.llvm.narrow_integers import look_up
@@ -36,7 +34,7 @@ def _nearest(x: Expr) -> Expr:
 FUNCTIONS = {
     "abs": Function(abs),
     "add": Function(operator.add, 1, _NUMBERS),
-    "and": Function(operator.and_),
+    "and": Function(operator.and_, 1, ("int32",)),
     "at_least": Function(lambda x, limit: x.b.maximum(x, limit)),  # For a limit that is never NaN.
     "at_most": Function(lambda x, limit: x.b.minimum(x, limit)),
     "chlo.erf": Function(functions.erf, 22, _SINGLE),
@@ -82,12 +80,22 @@ class Step(NamedTuple):
     detail: Any = None
 
 
+class Pick(NamedTuple):
+    """Each row of one input lies further on by a stride, times an index that another input holds for that row."""
+
+    rows: int
+    indices: int
+    stride: int
+    choices: int  # An index out of range takes the nearest of these.
+
+
 @dataclass(frozen=True)
 class Formula:
     """The last step is the result. Every input has the shape of the kernel's result."""
 
     steps: tuple[Step, ...]
     inputs: tuple[View, ...] = ()
+    picks: tuple[Pick, ...] = ()  # Only in a row kernel.
 
     @staticmethod
     def copy(view: View) -> "Formula":
@@ -152,7 +160,7 @@ class Formula:
                     known[index] = _number(b, step, lanes)
                 elif step.name == "convert":
                     known[index] = convert(value(*step.arguments), step.dtype)
-                elif step.name == "nearest" and cortex_m.rounds(b.target) and (clamp := self._clamp(*step.arguments)):
+                elif step.name == "nearest" and cortex_m.rounds(b.target) and (clamp := self.clamp(*step.arguments)):
                     known[index] = cortex_m.nearest_between(value(clamp[0]), round(clamp[1]), round(clamp[2]))
                 elif step.name == "look_up":
                     known[index] = look_up(step.detail, value(*step.arguments))
@@ -162,7 +170,7 @@ class Formula:
 
         return value(wanted)
 
-    def _clamp(self, index: int) -> tuple[int, float, float] | None:
+    def clamp(self, index: int) -> tuple[int, float, float] | None:
         """If a step keeps an earlier one between two numbers: that one, and the numbers."""
         limits = []
         for name in ("at_most", "at_least"):
@@ -183,26 +191,3 @@ def _number(b: Builder, step: Step, lanes: int) -> Expr:
 def load_vector(view: View, pointer: Pointer, column: Index, lanes: int, count: int) -> Expr:
     """Read along the last axis of a vectorizable view, from the start of one of its rows."""
     return (pointer + column).load(lanes, count) if view.stride(-1) else pointer.load().spread(lanes)
-
-
-class Output:
-    """Finishes a kernel's vectors with its epilogue and stores them."""
-
-    def __init__(self, draft: Draft, out: View, epilogue: Formula) -> None:
-        self.views = [out, *map(draft.bind, epilogue.inputs)]
-        self.epilogue = epilogue
-
-    def row(self, frame: Frame, *indices: Index) -> list[Pointer]:
-        """Where a row starts in the result and in each of the epilogue's inputs."""
-        return [address(frame, view, *indices) for view in self.views]
-
-    def store(self, row: Sequence[Pointer], column: Index, own: Expr, count: int) -> None:
-        lanes = own.lanes or 1
-
-        def leaf(index: int) -> Expr | None:
-            step = self.epilogue.steps[index]
-            if step.name == "input":
-                return load_vector(self.views[1 + step.detail], row[1 + step.detail], column, lanes, count)
-            return own if step.name == "own" else None
-
-        (row[0] + column).store(self.epilogue.evaluate(own.b, lanes, len(self.epilogue.steps) - 1, leaf), count)

@@ -81,6 +81,15 @@ def _pack(matrices: np.ndarray, arithmetic: Arithmetic, run: int) -> np.ndarray:
     return arithmetic.pack(runs.reshape(batch, -1, arithmetic.depth, n))
 
 
+def first_sums(rhs: View, arithmetic: Bytes, bias: np.ndarray | int) -> View:
+    """[batch, 1, n]: the bias, less what the left operand's zero point will add."""
+    repeated = not any(run.stride for run in rhs.axes[0])
+    weights = (replace(rhs, axes=((), *rhs.axes[1:])) if repeated else rhs).to_array()
+    totals = weights.sum(axis=1, keepdims=True, dtype=np.int64) - int(arithmetic.coding.weight_zero) * rhs.shape[1]
+    first = (bias - arithmetic.left_zero * totals).astype(np.int32)
+    return View.of_array(np.broadcast_to(first, (rhs.shape[0], *first.shape[1:])))
+
+
 def scales_by_group(scales: View) -> View:
     """One row for each group, and a last row of ones; or just one row, if no column's scale changes."""
     if not any(run.stride for run in scales.axes[1]):

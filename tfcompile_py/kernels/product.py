@@ -7,16 +7,16 @@ A microcontroller has no cache to keep the columns in, so there a part is a whol
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import replace
 
 import numpy as np
 
 from tfcompile_py.ir.view import NotAView, Run, View, innermost
-from tfcompile_py.kernels import thin
+from tfcompile_py.kernels import matrix_unit, thin
 from tfcompile_py.kernels.arithmetic import Bytes, Coding, choose_arithmetic
 from tfcompile_py.kernels.draft import Draft, address
-from tfcompile_py.kernels.formula import Formula, Output
-from tfcompile_py.kernels.panels import Columns, InPlace, Packed, Repacked, scales_by_group
+from tfcompile_py.kernels.formula import Formula
+from tfcompile_py.kernels.output import Output
+from tfcompile_py.kernels.panels import Columns, InPlace, Packed, Repacked, first_sums, scales_by_group
 from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame, Phase
 from tfcompile_py.kernels.sizes import LINE, LINE_BYTES, SMALL_TILE, ceil_divide, even_step, round_up
@@ -46,6 +46,8 @@ def multiply(
     lhs, layers = draft.bind(lhs), 1
     if thin.suits(draft, lhs, rhs, coding):
         return thin.multiply(draft, lhs, rhs, Output(draft, out, epilogue))
+    if matrix_unit.suits(draft, lhs, rhs, coding):
+        return matrix_unit.multiply(draft, lhs, rhs, coding, out, epilogue)
     # Between layers, the result must hold the sums.
     if coding == Coding(out.dtype) and rhs.dtype == out.dtype and not draft.target.is_microcontroller:
         lhs, rhs, layers = _in_layers(lhs, rhs)
@@ -62,15 +64,6 @@ def _in_layers(lhs: View, rhs: View) -> tuple[View, View, int]:
                 left = lhs.reshape((batch, m, count, depth // count)).group((0, 2), (1,), (3,))
                 return left, rhs.reshape((batch * count, depth // count, n)), count
     return lhs, rhs, 1
-
-
-def _first_sums(rhs: View, arithmetic: Bytes, bias: np.ndarray | int) -> View:
-    """[batch, 1, n]: the bias, less what the left operand's zero point will add."""
-    repeated = not any(run.stride for run in rhs.axes[0])
-    weights = (replace(rhs, axes=((), *rhs.axes[1:])) if repeated else rhs).to_array()
-    totals = weights.sum(axis=1, keepdims=True, dtype=np.int64) - int(arithmetic.coding.weight_zero) * rhs.shape[1]
-    first = (bias - arithmetic.left_zero * totals).astype(np.int32)
-    return View.of_array(np.broadcast_to(first, (rhs.shape[0], *first.shape[1:])))
 
 
 def _in_vectors(sums: list[Expr], lanes: int) -> list[Expr]:
@@ -115,7 +108,7 @@ class _Product:
         self.first_sums = None
         if isinstance(arithmetic, Bytes):
             bias, epilogue = epilogue.split_bias()
-            self.first_sums = Packed(draft, _first_sums(rhs, arithmetic, bias))
+            self.first_sums = Packed(draft, first_sums(rhs, arithmetic, bias))
         self.output = Output(draft, out, epilogue)
 
         # Rows half a page apart compete for two sets of the cache.
@@ -175,14 +168,14 @@ class _Product:
                 first, column = tile * self.rows, panel * self.width
                 columns = open_columns(batch * self.layers + layer, column)
                 matrix = address(frame, self.lhs, batch * self.layers + layer)
-                scales, first_sums = (
+                scales, initial = (
                     each.columns(frame, batch, column) if each else None for each in (self.scales, self.first_sums)
                 )
                 for width in extents(b, panel, self.n, self.width):
                     for rows in extents(b, tile, self.m, self.rows):
                         starts = [matrix + offset for offset in row_offsets(self.lhs.axes[1], first, rows, self.rows)]
                         prefetch = self._prefetcher(starts[0], columns, within, width)
-                        sums = self._accumulate(starts, columns, scales, first_sums, width, prefetch)
+                        sums = self._accumulate(starts, columns, scales, initial, width, prefetch)
                         lanes = self.result_lanes
                         results = TileResults(self.output, frame, batch, first, self.rows, column, width, lanes)
                         results.finish([_in_vectors(row, lanes) for row in sums], layer, self.layers)
@@ -226,7 +219,7 @@ class _Product:
         starts: Sequence[Pointer],
         columns: Columns,
         scales: Columns | None,
-        first_sums: Columns | None,
+        first_row: Columns | None,
         width: int,
         prefetch: _Prefetch,
     ) -> list[list[Expr]]:
@@ -234,7 +227,7 @@ class _Product:
         firsts, zero = range(0, width, lanes), b.constant(0, a.coding.sums, lanes)
         # A column of ones sums each row of the left operand, which the weights' zero point is multiplied with.
         counts_left = isinstance(a, Bytes) and bool(a.coding.weight_zero)
-        initial = [first_sums.load(0, first, lanes, lanes) if first_sums else zero for first in firsts]
+        initial = [first_row.load(0, first, lanes, lanes) if first_row else zero for first in firsts]
         initial += [zero] * counts_left
         whole, rest = divmod(run.size, a.depth)
         size = len(starts) * len(initial)

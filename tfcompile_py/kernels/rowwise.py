@@ -11,6 +11,7 @@ from tfcompile_py.ir.view import View, innermost
 from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.formula import FUNCTIONS, Formula, load_vector
 from tfcompile_py.kernels.lanes import combine_all, combine_lanes
+from tfcompile_py.kernels.output import Finisher, Place
 from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame, Phase
 from tfcompile_py.kernels.sizes import ceil_divide, even_step, round_up
@@ -60,11 +61,16 @@ def map_rows(draft: Draft, formula: Formula, out: View) -> Phase:
         columns = common_row([out, *formula.inputs])
         out = _as_rows(out, columns)
         formula = formula.rearranged(partial(_as_rows, columns=columns))
-    kernel = _RowKernel(draft, formula.rearranged(draft.bind), out)
+    kernel = _RowKernel(draft, formula, out)
     vectors = out.shape[0] * ceil_divide(kernel.columns, kernel.lanes)
     return Phase(
         kernel.emit, ceil_divide(out.shape[0], kernel.rows) * kernel.pieces, vectors * (2 + formula.instructions / 2)
     )
+
+
+def nearest_choice(index: Expr, choices: int) -> Expr:
+    b = index.b
+    return b.index(b.minimum(b.maximum(index, 0), min(choices - 1, np.iinfo(index.dtype).max)))
 
 
 def _as_rows(view: View, columns: int) -> View:
@@ -75,6 +81,7 @@ class _RowKernel:
     """Makes one sweep along a row for each depth of reduction, and one for the result."""
 
     def __init__(self, draft: Draft, formula: Formula, out: View) -> None:
+        self.finisher, formula = Finisher(draft, formula), formula.rearranged(draft.bind)
         self.formula, self.out, self.lanes = formula, out, draft.lanes(formula.widest)
         self.columns = max(view.shape[1] for view in (out, *formula.inputs))
         self.depths: list[int] = []  # How many reductions, one after another, each step waits for.
@@ -110,6 +117,8 @@ class _RowKernel:
             states = []
             for turn, row in enumerate(rows):
                 inputs = [address(frame, view, row) for view in self.formula.inputs]
+                for pick in self.formula.picks:
+                    inputs[pick.rows] += nearest_choice(inputs[pick.indices].load(), pick.choices) * pick.stride
                 states.append(_Row(self, b, inputs, {i: address(frame, view, turn) for i, view in self.kept.items()}))
             for depth in range(self.depths[-1]):
                 for state in states:
@@ -148,17 +157,16 @@ class _Row:
             if self.kernel.depths[index] == depth and not self.kernel.varies[index] and step.name != "reduce":
                 self.uniform[index] = self.value(index, 0, 1)
 
-    def _sweep(self, start: Index, width: int, visit: Callable[[int, Index, int], None]) -> None:
-        """Call `visit(slot, column, count)` for each vector; vectors in different slots are independent."""
+    def _sweep(self, start: Index, width: int, visit: Callable[[Index, list[tuple[int, int]]], None]) -> None:
+        """Call `visit` with a column, and the offset and count of each vector that is to be worked on with it."""
         lanes, formula = self.kernel.lanes, self.kernel.formula
         step = lanes * (self.kernel.unroll if formula.instructions <= _MOST_UNROLLED else 1)
         looped = width - width % step
         if looped:
             with self.b.loop(looped, step=step) as column:
-                for slot in self.b.woven(range(step // lanes), formula.strands):
-                    visit(slot, column + start + slot * lanes, lanes)
-        for slot, rest in self.b.woven(list(enumerate(range(looped, width, lanes))), formula.strands):
-            visit(slot, start + rest, min(lanes, width - rest))
+                visit(column + start, [(at, lanes) for at in range(0, step, lanes)])
+        if looped < width:
+            visit(start, [(at, min(lanes, width - at)) for at in range(looped, width, lanes)])
 
     def reduce(self, depth: int) -> None:
         b, kernel, lanes = self.b, self.kernel, self.kernel.lanes
@@ -174,13 +182,14 @@ class _Row:
         slots = min(self.kernel.unroll, ceil_divide(self.kernel.columns, lanes))
         totals = {slot: b.variable(neutral) for slot in range(slots)}
 
-        def visit(slot: int, column: Index, count: int) -> None:
-            value = self.value(source, column, count)
-            if source in self.kept:
-                (self.kept[source] + column).store(value)
-            if count < lanes:
-                value = b.select(b.first_lanes(count, lanes), value, neutral)
-            totals[slot].set(combine(totals[slot].get(), value))
+        def visit(column: Index, vectors: list[tuple[int, int]]) -> None:
+            for slot, (at, count) in b.woven(list(enumerate(vectors)), self.kernel.formula.strands):
+                value = self.value(source, column + at, count)
+                if source in self.kept:
+                    (self.kept[source] + column + at).store(value)
+                if count < lanes:
+                    value = b.select(b.first_lanes(count, lanes), value, neutral)
+                totals[slot].set(combine(totals[slot].get(), value))
 
         self._sweep(0, self.kernel.columns, visit)
         if source in self.kept:
@@ -191,8 +200,9 @@ class _Row:
         kernel = self.kernel
         self._hoist(kernel.depths[-1])
 
-        def visit(_: int, column: Index, count: int) -> None:
-            (out + column).store(self.value(len(kernel.depths) - 1, column, count), count)
+        def visit(column: Index, vectors: list[tuple[int, int]]) -> None:
+            values = [partial(self.value, column=column + at, count=count) for at, count in vectors]
+            kernel.finisher.store([Place(out, column, *at, value) for at, value in zip(vectors, values, strict=True)])
 
         for width in extents(self.b, piece, kernel.columns, kernel.width):
             self._sweep(piece * kernel.width, width, visit)

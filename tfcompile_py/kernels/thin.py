@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from tfcompile_py.ir.view import Axis, View, innermost
 from tfcompile_py.kernels.arithmetic import Arithmetic, Coding
 from tfcompile_py.kernels.draft import Draft, address
-from tfcompile_py.kernels.formula import Output
 from tfcompile_py.kernels.lanes import sum_each
+from tfcompile_py.kernels.output import Output
 from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame, Phase
 from tfcompile_py.kernels.sizes import LINE, SMALL_TILE, ceil_divide, even_step

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 
-from tfcompile_py.kernels.formula import Output
+from tfcompile_py.kernels.output import Output
 from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame
 from tfcompile_py.kernels.sizes import ceil_divide, even_step
@@ -29,7 +29,7 @@ class TileResults:
     ) -> None:
         self.output, self.frame, self.b, self.lanes = output, frame, batch.b, lanes
         self.batch, self.first, self.tile_rows = batch, first, tile_rows
-        self.vectors = [(column + at, width - at) for at in range(0, width, lanes)]  # Column and count.
+        self.column, self.vectors = column, [(at, width - at) for at in range(0, width, lanes)]  # Offset and count.
 
     def _rows(self, count: int) -> list[list[Pointer]]:
         output = self.output
@@ -45,9 +45,9 @@ class TileResults:
             return
         totals = [[b.variable(vector) for vector in row] for row in sums]
         places = [
-            (total, row[0] + column, count)
+            (total, row[0] + self.column + at, count)
             for row, row_totals in zip(self._rows(len(sums)), totals, strict=True)
-            for total, (column, count) in zip(row_totals, self.vectors, strict=True)
+            for total, (at, count) in zip(row_totals, self.vectors, strict=True)
         ]
         with b.when(layer > 0):
             for total, pointer, count in places:
@@ -62,13 +62,12 @@ class TileResults:
     def _store(self, sums: list[list[Expr]]) -> None:
         b, lanes, output = self.b, self.lanes, self.output
 
-        across, strands = len(self.vectors), output.epilogue.strands
-        together = even_step(len(sums), strands // across)
+        across = len(self.vectors)
+        together = even_step(len(sums), max(output.epilogue.strands, output.finisher.together) // across)
 
         def store(rows: Sequence[Sequence[Pointer]], values: Sequence[Expr]) -> None:
-            places = list(zip(itertools.product(rows, self.vectors), values, strict=True))
-            for (row, (column, count)), value in b.woven(places, even_step(len(places), strands)):
-                output.store(row, column, value, count)
+            places = zip(itertools.product(rows, self.vectors), values, strict=True)
+            output.finisher.store([output.place(row, self.column, at, own, n) for (row, (at, n)), own in places])
 
         if output.epilogue.instructions <= _INLINE_INSTRUCTIONS or len(sums) == together:
             store(self._rows(len(sums)), [value for values in sums for value in values])

@@ -18,7 +18,8 @@ from tfcompile_py.ir.view import View
 from tfcompile_py.kernels.arithmetic import Arithmetic, Bytes, Coding, choose_for_channels
 from tfcompile_py.kernels.convolution import as_rows, describe
 from tfcompile_py.kernels.draft import Draft, address
-from tfcompile_py.kernels.formula import FUNCTIONS, Formula, Output, load_vector
+from tfcompile_py.kernels.formula import FUNCTIONS, Formula, load_vector
+from tfcompile_py.kernels.output import Output
 from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame, Phase
 from tfcompile_py.kernels.rowwise import identity
@@ -173,9 +174,9 @@ class _WindowKernel:
         for pixel, pixel_totals in enumerate(totals):
             views = zip(start, self.output.views, strict=True)
             place = [pointer + x * view.stride(1) + pixel * view.stride(1) for pointer, view in views]
-            results += [(place, first, total) for first, total in zip(firsts, pixel_totals, strict=True)]
-        for place, first, total in b.woven(results, even_step(len(results), self.output.epilogue.strands)):
-            self.output.store(place, channel + first, total.get(), count - first)
+            own = zip(firsts, pixel_totals, strict=True)
+            results += [self.output.place(place, channel, first, total.get(), count - first) for first, total in own]
+        self.output.finisher.store(results)
 
     def _rows(
         self, b: Builder, frame: Frame, batch: Expr, top: Expr, left: Expr

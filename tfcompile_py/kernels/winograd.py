@@ -15,7 +15,8 @@ from tfcompile_py.ir.view import View
 from tfcompile_py.kernels.arithmetic import Coding
 from tfcompile_py.kernels.convolution import Convolution
 from tfcompile_py.kernels.draft import Draft, address
-from tfcompile_py.kernels.formula import Formula, Output
+from tfcompile_py.kernels.formula import Formula
+from tfcompile_py.kernels.output import Output
 from tfcompile_py.kernels.phases import extents, run_parts
 from tfcompile_py.kernels.plan import Frame, Phase
 from tfcompile_py.kernels.product import multiply

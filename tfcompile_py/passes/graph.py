@@ -23,10 +23,6 @@ def is_static(op: Op) -> bool:
     return all(not value.type.bounded and 0 not in value.shape for value in (*op.operands, *op.results))
 
 
-def is_f32(op: Op) -> bool:
-    return all(value.dtype == np.float32 for value in (*op.operands, *op.results))
-
-
 def is_float(op: Op) -> bool:
     """Whether all its tensors are float32, or all float64."""
     return {value.dtype.name for value in (*op.operands, *op.results)} in ({"float32"}, {"float64"})
@@ -60,6 +56,17 @@ def taken_rows(op: Op) -> bool:
     whole = a["slice_sizes"] == (1, table.shape[1]) and a["start_index_map"] == (0,) and not a["operand_batching_dims"]
     last = a["offset_dims"][-1:] == (len(op.result.shape) - 1,) and 1 not in a["collapsed_slice_dims"]
     return whole and last and indices.type.size * table.shape[1] == op.result.type.size
+
+
+def taken_axis(op: Op) -> int | None:
+    """The axis, if the op is a gather like numpy's `take`: the indices' shape stands in for one axis."""
+    if op.name != "gather" or len(op.attributes["start_index_map"]) != 1 or op.attributes["operand_batching_dims"]:
+        return None
+    a, (table, indices), (axis,) = op.attributes, op.operands, op.attributes["start_index_map"]
+    before, after, rank = table.shape[:axis], table.shape[axis + 1 :], len(op.result.shape)
+    is_whole = a["slice_sizes"] == (*before, 1, *after) and a["collapsed_slice_dims"] == (axis,)
+    is_in_place = a["offset_dims"] == (*range(axis), *range(rank - len(after), rank))
+    return axis if is_whole and is_in_place and indices.dtype.kind in "iu" else None
 
 
 def rearrange(view: View, op: Op) -> View:

@@ -8,7 +8,7 @@ import numpy as np
 
 from tfcompile_py.ir import Op, Value
 from tfcompile_py.ir.schema import ELEMENTWISE
-from tfcompile_py.passes.graph import combiner, is_float, is_tuned
+from tfcompile_py.passes.graph import RESHAPING, combiner, is_float, is_tuned
 from tfcompile_py.passes.rewriter import Editor, rewrites
 from tfcompile_py.passes.windows import channels_last, slides_of
 
@@ -50,6 +50,12 @@ def weights_on_the_right(e: Editor, op: Op) -> Value | None:
     # Narrow weights are widened only on the right.
     if e.array(lhs) is not None and math.prod(shape[split:]) >= min(16, math.prod(shape[batches:split])):
         return None
+    return _turned_around(e, op)
+
+
+def _turned_around(e: Editor, op: Op) -> Value:
+    (lhs, rhs), a, shape = op.operands, op.attributes, op.result.shape
+    batches, split = len(a["lhs_batching_dimensions"]), len(lhs.shape) - len(a["lhs_contracting_dimensions"])
     order = [*range(batches), *range(split, len(shape)), *range(batches, split)]
     swapped: dict[str, Any] = {("r" if name[0] == "l" else "l") + name[1:]: value for name, value in a.items()}
     return e.transpose(e.again(op, rhs, lhs, shape=_permuted(shape, order), **swapped), _inverse(order))
@@ -92,3 +98,18 @@ def sink_through_reduce(e: Editor, op: Op) -> Value | None:
     kept = [axis for axis in permutation if axis not in reduced]
     inner = e.again(op, operand, op.operands[1], shape=_permuted(operand.shape, sorted(kept)), dimensions=reduced)
     return e.transpose(inner, [sorted(kept).index(axis) for axis in kept])
+
+
+@rewrites("dot_general")
+def softmax_on_the_left(e: Editor, op: Op) -> Value | None:
+    """Attention then leaves each query's result in one row, which is how the next product reads it."""
+
+    def is_softmax(value: Value) -> bool:
+        value = next(e.views(value, RESHAPING)).buffer
+        masked = e.producer(value, "multiply")
+        divides = (e.producer(x, "divide") for x in (masked.operands if masked else [value]))
+        return any(divide and e.producer(divide.operands[0], "exponential") for divide in divides)
+
+    lhs, rhs = op.operands
+    is_backwards = is_softmax(rhs) and not (is_softmax(lhs) or e.is_known(lhs))
+    return _turned_around(e, op) if is_float(op) and is_backwards else None

@@ -193,3 +193,16 @@ def count_taps(e: Editor, op: Op) -> Value | None:
         counts = ((places >= 0) & (places < size)).sum(1)
         total = np.multiply.outer(total, counts if np.ptp(counts) else counts[:1])
     return e.constant(total, op.result.dtype, op.result.shape)
+
+
+@rewrites("reduce_window")
+def whole_window(e: Editor, op: Op) -> Value | None:
+    """A global pool is a reduction, whose kernels do not unroll the window."""
+    a, shape = op.attributes, op.operands[0].shape
+    if not combiner(op) or np.any(a["padding"]) or {*a["base_dilations"], *a["window_dilations"]} != {1}:
+        return None
+    axes = tuple(axis for axis, size in enumerate(a["window_dimensions"]) if size > 1)
+    kept = tuple(1 if axis in axes else size for axis, size in enumerate(shape))
+    if not axes or kept != op.result.shape or any(a["window_dimensions"][axis] < shape[axis] for axis in axes):
+        return None
+    return e.reshape(e.op("reduce", *op.operands, regions=op.regions, dimensions=axes), kept)

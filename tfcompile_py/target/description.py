@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from tfcompile_py.target.triples import Triple, parse_triple
-from tfcompile_py.target.x86 import FEATURE_BITS
+from tfcompile_py.target.x86 import FEATURE_BITS, TILES
 
 # The features that change the code we write, by architecture.
 TRACKED_FEATURES = {
@@ -70,6 +70,8 @@ class Target:
 
 
 def describe(triple: Triple, cpu: str, features: str, enabled: frozenset[str]) -> Target:
+    if triple.system != "linux" or not enabled >= {"avx512bw", "avx512vnni"}:
+        enabled -= {TILES}
     vector_bytes, registers, has_fma = _vector_unit(triple.architecture, enabled)
     if triple.system == "none" and enabled >= {"mclass", "dsp"} and "mve" not in enabled:
         # LLVM's older scheduler, which a generic CPU gets, spills the sums of a register tile.

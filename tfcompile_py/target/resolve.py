@@ -1,12 +1,15 @@
 """Turn `--target_triple`, `--target_cpu` and `--target_features` into Targets."""
 
+import ctypes
 import re
+import sys
 from functools import cache
 
 from tfcompile_py.errors import TargetError
 from tfcompile_py.target.description import TRACKED_FEATURES, Target, describe
 from tfcompile_py.target.isolation import run_isolated
 from tfcompile_py.target.triples import Triple, nearest_names, parse_triple
+from tfcompile_py.target.x86 import ASK_FOR_TILES, TILES
 
 _HOST_CPU = "native"
 _NAME = re.compile(r"(?!help$|cpuhelp$)[\w.+-]+", re.ASCII)  # LLVM takes "help" as a request, not as a name.
@@ -41,7 +44,8 @@ def why_not_runnable(triple: str, cpu: str, features: str) -> str:
     host = host_target()
     if built.architecture != "x86_64" or (cpu, features) in ((host.cpu, host.features), ("x86-64", "")):
         return ""
-    missing = resolve_targets(triple, cpu, features)[0].enabled - host.enabled
+    # Most objects do not use AMX even where they may, and the others ask for it themselves.
+    missing = resolve_targets(triple, cpu, features)[0].enabled - host.enabled - {TILES}
     return f"it needs {', '.join(sorted(missing))}, which this CPU lacks" if missing else ""
 
 
@@ -64,10 +68,16 @@ def _resolve(triple_text: str, cpus: tuple[str, ...], changes: tuple[str, ...]) 
         enabled = [frozenset(name for name in TRACKED_FEATURES["x86_64"] if f"+{name}" in defaults[0][1])]
     else:
         enabled = _ask_llvm(triple, choices, [change[1:] for change in changes])
+    if _HOST_CPU in cpus and TILES in enabled[host := cpus.index(_HOST_CPU)] and not _may_use_tiles():
+        enabled[host] -= {TILES}
     targets = [describe(triple, *choice, found) for choice, found in zip(choices, enabled, strict=True)]
     for target in targets:
         _check_abi(triple, target)
     return tuple(sorted(targets, key=lambda target: (target.vector_bytes, target.has_fma, len(target.enabled))))
+
+
+def _may_use_tiles() -> bool:
+    return sys.platform == "linux" and ctypes.CDLL(None).syscall(*map(ctypes.c_long, ASK_FOR_TILES)) == 0
 
 
 def _host_triple() -> str:

@@ -6,7 +6,10 @@ EAX, EBX, ECX, EDX = range(4)
 EXTENDED = 0x80000000
 
 # Bits of XCR0: the registers that the operating system must save.
-_YMM, _ZMM, _APX = 0x6, 0xE6, 1 << 19
+_YMM, _ZMM, _TILES, _APX = 0x6, 0xE6, 3 << 17, 1 << 19
+# Linux kills a process that uses AMX without first making this system call: arch_prctl(ARCH_REQ_XCOMP_PERM, tiles).
+ASK_FOR_TILES = (158, 0x1023, 18)
+TILES = "amx-int8"
 
 
 class Bit(NamedTuple):
@@ -45,6 +48,7 @@ FEATURE_BITS = {
     "avx512bitalg": Bit(7, 0, ECX, 12),
     "avx512vpopcntdq": Bit(7, 0, ECX, 14),
     "avx512fp16": Bit(7, 0, EDX, 23),
+    TILES: Bit(7, 0, EDX, 25, _TILES),
     "avxvnni": Bit(7, 1, EAX, 4),
     "avx512bf16": Bit(7, 1, EAX, 5),
     "avxifma": Bit(7, 1, EAX, 23),

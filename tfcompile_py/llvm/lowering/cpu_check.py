@@ -51,7 +51,16 @@ def cpu_supports(b: Builder, target: Target) -> Expr:
             supported &= (registers[register] & mask).equals(mask)
     if target.system == "macos":
         saved_state &= x86.FEATURE_BITS["avx"].saved_state  # It starts saving the AVX-512 registers at their first use.
-    return supported & _system_saves(b, saved_state) if saved_state else supported
+    supported = supported & _system_saves(b, saved_state) if saved_state else supported
+    return _granted_tiles(supported) if target.has(x86.TILES) else supported
+
+
+def _granted_tiles(supported: Expr) -> Expr:
+    b, granted = supported.b, supported.b.variable(supported)
+    with b.when(supported):
+        status = b.call("syscall", ir.IntType(64), [ir.IntType(64)(number) for number in x86.ASK_FOR_TILES])
+        granted.set(Expr(b, status, np.dtype(np.int64)).equals(0))
+    return granted.get()
 
 
 def _cpuid(b: Builder, leaf: int, subleaf: int) -> Pointer:

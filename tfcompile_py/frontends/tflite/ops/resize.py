@@ -1,6 +1,5 @@
-"""Resize images, one axis at a time. Enlarging by a whole factor needs only slices and broadcasts."""
+"""Resize images, one axis at a time."""
 
-import functools
 from typing import Any
 
 import numpy as np
@@ -52,28 +51,12 @@ def resize_bilinear(n: Node) -> Value:
     require(not (options.alignCorners and options.halfPixelCenters), "it cannot align both corners and centres")
     shift = 0.5 * options.halfPixelCenters
     for axis, new in _sizes(n):
-        numerator, denominator = _step(x.shape[axis], new, options)
         if x.shape[axis] in (1, new):
             x = w.spread(x, with_size(x.shape, axis, new))
-        elif denominator % numerator == 0:
-            x = w.cut(_enlarge(w, x, axis, denominator // numerator, shift), axis, 0, new)
         else:
-            step = np.divide(numerator, denominator, dtype=np.float32)
+            step = np.divide(*_step(x.shape[axis], new, options), dtype=np.float32)
             x = _interpolate(w, x, axis, (np.arange(new, dtype=np.float32) + shift) * step - shift)
     return to_stored(w, x, n.tensor(0))
-
-
-def _enlarge(w: Builder, x: Value, axis: int, factor: int, shift: float) -> Value:
-    """Each element gives `factor` outputs, which mix it with its neighbours in the same way everywhere."""
-    size, offsets = x.shape[axis], (np.arange(factor) + shift) / factor - shift
-    edged = w.concatenate([w.cut(x, axis, 0, 1), x, w.cut(x, axis, size - 1, size)], axis)
-    terms = []
-    for neighbour in (-1, 0, 1):
-        shares = np.maximum(1 - abs(offsets - neighbour), 0).reshape(-1, *[1] * (len(x.shape) - 1 - axis))
-        if shares.any():
-            moved = w.cut(edged, axis, 1 + neighbour, 1 + neighbour + size)
-            terms.append(w.multiply(_repeated(w, moved, axis, factor), shares))
-    return w.reshape(functools.reduce(w.add, terms), with_size(x.shape, axis, size * factor))
 
 
 def _interpolate(w: Builder, x: Value, axis: int, places: np.ndarray) -> Value:
