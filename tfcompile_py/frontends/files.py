@@ -32,7 +32,7 @@ def find_graph(config_path: str | os.PathLike[str]) -> Path:
     name = model_name(config_path)
     stems = ["graph"] if name == "config" else [name, f"{name}.graph"]
     names = [stem + suffix for stem in stems for suffix in (".pb", *TEXT_SUFFIXES)]
-    names += [f"{name}.meta", f"{name}.keras", f"{name}/saved_model.pb"]
+    names += [f"{name}.meta", f"{name}.keras", f"{name}.h5", f"{name}.tflite", f"{name}/saved_model.pb"]
     names += ["saved_model.pb"] if name == "config" else []
     tried = [candidate for candidate in names if candidate != config_path.name]
     for candidate in tried:
@@ -85,6 +85,8 @@ def input_files(source: object, config: object = None, checkpoint: str | os.Path
         files.append(proto_path or Path(source))
         if proto_path and checkpoint is None:
             files += checkpoint_files(saved_model_checkpoint(proto_path))
+        if proto_path:  # Which of them fill a table is known only once the model is loaded.
+            files += sorted(path for path in (proto_path.parent / "assets").rglob("*") if path.is_file())
     if isinstance(config, str | os.PathLike):
         files.append(Path(config))
     if checkpoint is not None:

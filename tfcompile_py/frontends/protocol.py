@@ -60,7 +60,10 @@ def trial_shape(shape: Sequence[int | None]) -> tuple[int, ...]:
 
 
 class Judge(Protocol):
-    """The source framework, running the model as it came. Its arguments are the feeds, then the variables."""
+    """The source framework, running the model as it came. Its arguments are the feeds, then the variables.
+
+    It may also have `slack(arguments) -> list[float]`: for each result, the relative error that is no fault.
+    """
 
     def answer(self, arguments: Arrays) -> Arrays:
         """The fetches, then the written variables. Raises GraphError for arguments that the framework refuses."""

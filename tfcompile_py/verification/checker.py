@@ -13,6 +13,7 @@ from tfcompile_py.host.progress import stage
 from tfcompile_py.interpreter import measures
 from tfcompile_py.ir import Op, Program, Value
 from tfcompile_py.ir.dataflow import dependents
+from tfcompile_py.ir.dtypes import is_inexact
 from tfcompile_py.options import Options
 from tfcompile_py.runtime import array_files, backends
 from tfcompile_py.runtime.model import Model
@@ -76,7 +77,9 @@ class _Checker:
 
     def check(self, trial: Trial) -> None:
         self.calls += trial.stream.calls if trial.stream else 1
-        program, slack = trial.program, trial.slack if self._tolerance is None else [0.0] * len(trial.expected)
+        program, slack = trial.program, list(trial.slack())
+        if self._tolerance is not None:
+            slack = [0.0 if is_inexact(want.dtype) else x for want, x in zip(trial.expected, slack, strict=True)]
         if self.losses and isinstance(source := self._sources[trial.key], QuantizedSource):
             rejudged, lost = self.losses.rejudged(trial, source, self._names(trial))
             if self._tolerance is None:

@@ -32,7 +32,7 @@ class Trial:
     arguments: Arrays  # The feeds, then the variables.
     expected: Arrays  # The fetches, then the written variables.
     inner: Callable[[], Mapping[str, Arrays]]  # The outputs of each node that can be watched.
-    slack: Sequence[float]  # For each result, a relative error that the judge's own kernels show to be no fault.
+    slack: Callable[[], Sequence[float]]  # For each result, the relative error that the judge itself leaves open.
     stream: Joined | None = None  # If the arguments are whole sequences, which `program` takes apart into chunks.
 
 
@@ -104,7 +104,7 @@ def _program_for(source: Source, variant: Variant, batch: int) -> Program:
 
 def _trial(judge: Judge, key: str, program: Program, arguments: Arrays) -> Trial:
     expected = judge.answer(arguments)
-    slack = judge.slack(arguments) if hasattr(judge, "slack") else [0.0] * len(expected)
+    slack = partial(getattr(judge, "slack", lambda _: [0.0] * len(expected)), arguments)
     return Trial(key, program, arguments, expected, cache(lambda: judge.observe(arguments)), slack)
 
 

@@ -157,6 +157,17 @@ def test_a_missing_or_damaged_asset(with_assets, tmp_path, content, advice):
         sources.open_model(tmp_path / "copy")
 
 
+def test_an_edited_asset_is_compiled_again(with_assets, tmp_path, monkeypatch):
+    asset = shutil.copytree(with_assets[0] / "saved", tmp_path / "copy") / "assets/prices.csv"
+    monkeypatch.setenv("TFCOMPILE_PY_CACHE", str(tmp_path / "cache"))
+    for price in 2.5, 4.0:
+        asset.write_text(f"{price},42\n")
+        flags = "--batch_sizes", 1, "--out_dir", tmp_path / "out", "--depfile", tmp_path / "out.d"
+        assert not command_line(tmp_path / "copy", *flags)
+        assert (tfcompile_py.load(tmp_path / "out")(np.full_like(IDS, 42))["price"] == price).all()
+    assert "prices.csv" in (tmp_path / "out.d").read_text()
+
+
 def test_tf1_tables(tmp_path):
     (tmp_path / "ids.txt").write_text("42\n12\n")
     with tf1_graph() as graph, v1.Session() as session:

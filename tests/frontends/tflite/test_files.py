@@ -220,6 +220,20 @@ def test_the_judge_allows_for_rounding_of_integers_and_no_more(kind):
     assert not measures.agree(want + 100, want, slack)
 
 
+def test_verify_passes_a_quantized_file_that_rounds_differently():
+    g = File().graph("qint8")
+    g.op("HARD_SWISH", g.x(999), to=(-1, 4))
+    report = tfcompile_py.verify(g.file.content())
+    assert report.ok, report
+    assert [comparison.absolute for comparison in report.comparisons] == [1, 1]
+
+
+def test_a_config_finds_the_file_beside_it(tmp_path):
+    saved(graph := classifier(), tmp_path)
+    (tmp_path / "model.pbtxt").write_text(Config([], ["#2"]).to_text())
+    assert tfcompile_py.compile(config=tmp_path / "model.pbtxt", backend="numpy")(*graph.feeds)[0].shape == (1, 2, 2, 3)
+
+
 def test_verify_asks_for_litert_if_it_is_missing(monkeypatch):
     monkeypatch.setitem(sys.modules, "ai_edge_litert.interpreter", None)
     with pytest.raises(tfcompile_py.UnsupportedError, match="pip install ai-edge-litert"):
