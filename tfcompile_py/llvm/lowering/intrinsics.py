@@ -13,6 +13,7 @@ _CALL = re.compile(r'(\bcall [^@\n]*)@"?llvm\.(floor|maximum|minimum|roundeven)\
 
 def replace_intrinsics(source: str, target: Target, substitutes: Substitutes) -> str:
     is_arm = target.architecture == "arm"
+    is_riscv32 = target.architecture == "riscv32"
     cannot_round = is_arm or (target.architecture == "x86_64" and not target.has("sse4.1"))
 
     def replace(call: re.Match[str]) -> str:
@@ -22,7 +23,7 @@ def replace_intrinsics(source: str, target: Target, substitutes: Substitutes) ->
             return f"{start}@llvm.rint.{suffix}"
         if name == "floor" and cannot_round:  # It is inside XLA's `exp`.
             return start + substitutes.define(f"floor{bits}", [dtype], dtype, lanes, _floor)
-        if name in _EXTREMES and is_arm and (bits == "64" or not target.has("neon")):
+        if name in _EXTREMES and (is_arm or is_riscv32) and (bits == "64" or not target.has("neon")):
             return start + substitutes.define(f"{name}{bits}", [dtype, dtype], dtype, lanes, _EXTREMES[name])
         return call[0]
 
