@@ -14,6 +14,8 @@ SUITES = {
     "int8": "narrow.integers",
     "weights": "narrow.weights",
     "float64": "narrow.float64",
+    "linalg": "linalg.factorizations",
+    "streams": "streams.streams",
     **{name: f"suites.{name}" for name in ("avx2", "matmul", "threads", "batches", "cpus", "overhead")},
     "compile": "suites.compile_costs",
     "scaling": "suites.scaling",
@@ -50,6 +52,8 @@ def main(
     int8      models in int8 beside the other runtimes in int8, with their errors
     weights   a large matrix-vector product with each type of weights
     float64   an MLP in float64 against the core's peak
+    linalg    factorizations beside TensorFlow's
+    streams   chunks against the whole sequence, and a single sample from C
     avx2      the twelve models built for x86-64-v3, beside the host build
     matmul    constant-weight matmul beside numpy's OpenBLAS
     threads   two threads against one

@@ -14,7 +14,7 @@ from tests.support.toolchains import RUN, require
 from tfcompile_py import claims, interpreter
 from tfcompile_py.kernels import plan_claimed
 from tfcompile_py.passes.quantizing import Recipe, quantize_program, to_integers
-from tfcompile_py.target import host_target
+from tfcompile_py.target import host_target, resolve_targets
 
 _ARM = RUN["aarch64"]
 MACHINES = {
@@ -61,7 +61,7 @@ def test_emulated(instructions, name, tmp_path):
 
 
 def test_avx_vnni(tmp_path):
-    """QEMU lacks it. Where AVX-512 has the same instruction, the kernels run with that at the same width."""
+    """QEMU lacks it. Where only AVX-512 has the same instruction, the kernels run with that at the same width."""
     function, shape, _ = NETWORKS["inverted"]
     samples = samples_for(shape)
     options = {"activation_type": "int8", "calibration": samples, "target": "x86_64-linux-gnu"}
@@ -69,7 +69,9 @@ def test_avx_vnni(tmp_path):
     assert "vpdpbusd" in listing and "zmm" not in listing
     if not (host_target().has("avx512vnni") or host_target().has("avxvnni")):
         pytest.skip("this CPU has no VNNI")
-    target = dataclasses.replace(host_target(), vector_bytes=32, vector_registers=16, has_masked_memory=False)
+    (target,) = resolve_targets(cpu="x86-64-v3", features="+avxvnni")
+    if not host_target().has("avxvnni"):
+        target = dataclasses.replace(target, features="+avx512vnni,+avx512vl")
     program = to_integers(quantize_program(lower(function, *samples[0]), Recipe("int8", True), samples))
 
     def run_kernel(op, operands, results):
