@@ -14,7 +14,7 @@ SUITES = {
     "int8": "narrow.integers",
     "weights": "narrow.weights",
     "float64": "narrow.float64",
-    "linalg": "linalg.factorizations",
+    "linalg": "linalg.linalg",
     "streams": "streams.streams",
     **{name: f"suites.{name}" for name in ("avx2", "matmul", "threads", "batches", "cpus", "overhead")},
     "compile": "suites.compile_costs",
