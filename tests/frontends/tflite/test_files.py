@@ -74,6 +74,7 @@ def test_the_manuals_c_program_runs(tmp_path, monkeypatch):
     (tmp_path / "examples").symlink_to(EXAMPLES)
     assert f"```c\n{(EXAMPLES / 'classify.c').read_text()}```" in MANUAL.read_text()
     compiling, *others = re.search(r"```sh\n(.*?)```", MANUAL.read_text(), re.DOTALL)[1].splitlines()
+    assert "\n".join([compiling, *others]) in (EXAMPLES.parent / "README.md").read_text()
     monkeypatch.chdir(tmp_path)
     assert not command_line(*compiling.split()[1:])
     printed = run("sh", "-c", " && ".join(others), cwd=tmp_path)
