@@ -113,6 +113,14 @@ def test_a_long_chain_is_cut_into_kernels_that_are_compiled_once(tmp_path):
     assert len(re.findall(r"^define", (tmp_path / "optimized.ll").read_text(), re.MULTILINE)) < 12
 
 
+def test_a_wide_concatenation_is_joined_in_groups(monkeypatch):
+    monkeypatch.setattr(chains, "_WIDEST_JOIN", 8)
+    x = np.arange(15 * 3, dtype=np.int32).reshape(15, 3)
+    program = lower(lambda x: lax.concatenate([x[row : row + 1] for row in reversed(range(15))], 1), x)
+    assert sum(isinstance(step, Fusion) for step in make_schedule(program).steps) <= 3
+    assert_matches_interpreter(program, x)
+
+
 def test_a_long_sequence_is_cut_into_sections(monkeypatch):
     monkeypatch.setattr(chains, "_LONGEST_SEQUENCE", 4)
     monkeypatch.setattr(chains, "_STEPS_PER_SECTION", 2)

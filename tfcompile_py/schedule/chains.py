@@ -9,6 +9,8 @@ from tfcompile_py.ir.schema import ELEMENTWISE
 _LONGEST_RUN = 100
 _LONGEST_SEQUENCE = 1500
 _STEPS_PER_SECTION = 400
+_WIDEST_JOIN = 64
+_PIECES_PER_GROUP = 8  # XLA fuses no wider one, and would make a kernel for each piece.
 _FUSIBLE = ELEMENTWISE | {
     *("bitcast_convert", "broadcast_in_dim", "concatenate", "dynamic_slice", "dynamic_update_slice", "gather"),
     *("pad", "reshape", "reverse", "slice", "transpose"),
@@ -29,6 +31,13 @@ def find_sections(block: Block) -> list[Block]:
         for op in sections[-1].walk():
             used_later.update(op.operands, *(region.results for region in op.regions))
     return sections[::-1]
+
+
+def find_groups(op: Op) -> list[list[Value]]:
+    """The pieces of a wide concatenation, to be joined and stored a few at a time. Empty for any other op."""
+    if op.name != "concatenate" or len(op.operands) <= _WIDEST_JOIN or op.result.type.bounded:
+        return []
+    return [op.operands[start : start + _PIECES_PER_GROUP] for start in range(0, len(op.operands), _PIECES_PER_GROUP)]
 
 
 class Chains:

@@ -13,7 +13,7 @@ from tfcompile_py.ir import Block, Op, Program, TensorType, Value
 from tfcompile_py.ir.writer import Writer
 from tfcompile_py.schedule import random
 from tfcompile_py.schedule.bounded import split_bounded
-from tfcompile_py.schedule.chains import Chains, find_sections
+from tfcompile_py.schedule.chains import Chains, find_groups, find_sections
 
 OPAQUE_CALL = "tfcompile_py.opaque"
 # Smaller constants are indices and coefficients, which XLA can fold.
@@ -115,6 +115,10 @@ class _Rewriter:
             return [random.expand_rng(writer, op, state)]
         if op.name == "constant" and outside_kernels and op.result.type.size > _LARGEST_INLINE_CONSTANT:
             return [self._large_constant(writer, op.attributes["value"])]
+        if outside_kernels and (groups := find_groups(op)):
+            joined = [writer.op("concatenate", *group, **op.attributes) for group in groups]
+            stored = [self._hide(writer, op, [each], [each.type])[0] for each in joined]
+            return self._op(writer, replace(op, operands=stored), outside_kernels)
         # Other regions become part of a kernel, and can neither capture values nor make calls.
         is_control = outside_kernels and op.name in ("while", "case")
         regions = [self.block(region, is_control) for region in op.regions]
