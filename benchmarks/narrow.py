@@ -42,11 +42,15 @@ def _integer_peers(settings: Settings, model: Model, samples: conversions.Sample
     }
     if not any(isinstance(layer, keras.layers.Conv1D | keras.layers.Conv2D) for layer in model.network.layers):
         files["onnxruntime", RUN_TIME] = lambda: conversions.integer_onnx_file(model, None)
-    return {
+    calls = {
         ", ".join(filter(None, [peer.title, mode])): peer.prepare(model, settings.threads, make())
         for (name, mode), make in files.items()
         if name in settings.peers and (peer := peers.PEERS[name]).version
     }
+    if "OpenVINO" in calls:  # What it leaves in floats may then be bfloat16.
+        path = files["openvino", ""]()
+        calls["OpenVINO, its own precision"] = peers.call_openvino(model, settings.threads, path, keeps_float32=False)
+    return calls
 
 
 def _error(call: Call, fed: Model, held_out: conversions.Samples, wanted: np.ndarray) -> float:

@@ -65,11 +65,11 @@ def call_onnxruntime(model: Model, threads: int, path: Path | None = None) -> Ca
     return lambda: session.run(outputs, feeds)[0]
 
 
-def call_openvino(model: Model, threads: int, path: Path | None = None) -> Call:
+def call_openvino(model: Model, threads: int, path: Path | None = None, keeps_float32: bool = True) -> Call:
     import openvino
 
     properties = {
-        "INFERENCE_PRECISION_HINT": "f32",  # It picks bfloat16 where the CPU has it.
+        **({"INFERENCE_PRECISION_HINT": "f32"} if keeps_float32 else {}),  # It picks bfloat16 where the CPU has it.
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "ENABLE_CPU_PINNING": False,

@@ -127,3 +127,12 @@ def test_branches_write_straight_into_their_concatenation():
 
     (name,) = outline(check(module, (2, 6, 5, 10)))
     assert name.count(" | ") == 3
+
+
+def test_a_pad_that_a_pool_absorbs_leaves_the_layer_before_it_claimed():
+    def network(x):
+        return pool(
+            jnp.pad(jnp.maximum(conv(x, noise(3, 3, 3, 16)), 0), [(0, 0), (1, 1), (1, 1), (0, 0)]), 3, 2, "VALID"
+        )
+
+    assert [name.split()[0] for name in outline(check(network, (1, 12, 12, 3)))] == ["conv", "pool"]

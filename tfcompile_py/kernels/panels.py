@@ -17,7 +17,7 @@ from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.lanes import transpose
 from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame
-from tfcompile_py.kernels.sizes import LINE, SMALL_TILE, ceil_divide
+from tfcompile_py.kernels.sizes import LINE, LINE_BYTES, SMALL_TILE, ceil_divide
 from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
 
 
@@ -35,6 +35,14 @@ class Columns:
         panel, within = divmod(column, self.line)
         pointer = self.start + depth * self.depth_stride + (panel * self.line_stride + within)
         return pointer.load(lanes, None if self.is_padded else count)
+
+    def prefetch(self, depth: Expr, width: int, lead_bytes: int) -> None:
+        """Call this at each depth. Where a line holds several depths, the panels take turns."""
+        size = self.start.dtype.itemsize
+        turns = max(LINE_BYTES // (self.depth_stride * size), 1)
+        ahead = self.start + depth * self.depth_stride + divmod(depth, turns)[1] * self.line_stride + lead_bytes // size
+        for first in range(0, ceil_divide(width, self.line), turns):
+            (ahead + first * self.line_stride).prefetch()
 
 
 # Gives the columns of the tile at a batch and a first column.

@@ -29,6 +29,7 @@ from tfcompile_py.llvm.short_floats import convert
 _PAGE_BYTES = 4096
 _DEEPEST = 1024  # A tile's columns would no longer stay in L2.
 _UNROLLED_SUMS = 16  # LLVM interleaves unrolled steps, and a larger tile has no registers to spare for that.
+_AHEAD_BYTES = 2048
 _SMALL_LOOP = 32  # The most multiply-adds in a microcontroller's inner loop.
 _ROWS_PER_THREAD = 48  # With this many, a thread does better to keep to its rows and read all the weights.
 
@@ -139,6 +140,9 @@ class _Product:
         self.cycles = batch * (layers * tile.cycles + finishing)
         large_weights = isinstance(self.rhs, Packed) and self.rhs.nbytes > target.l1_bytes
         self.prefetches_columns = large_weights and self.block > 1
+        # The core's own prefetching falls behind where a step reads only part of a line, and no other tile reads it.
+        is_narrow = arithmetic.packed.itemsize < 4 and not self.is_small
+        self.prefetches_panels = large_weights and is_narrow and self.block == 1
         large_rows = lhs.is_dense and lhs.nbytes > target.l2_bytes // 2 and not self.is_small
         self.prefetches_rows = large_rows and batch == 1 and not isinstance(self.rhs, Repacked)
 
@@ -236,6 +240,8 @@ class _Product:
 
         def steps(offset: Index, position: Index, count: int, live: int = a.depth) -> None:
             prefetch(position, count)
+            for step in range(count * self.prefetches_panels):
+                columns.prefetch(b.index(position + step), width, _AHEAD_BYTES)
             pointers = [start + offset for start in starts]
             for step in range(count):
                 packed = [columns.load(position + step, first, lanes, width - first) for first in firsts]
@@ -256,6 +262,8 @@ class _Product:
             if rest:  # These steps end with the run, and those before them meet weights of zero.
                 steps(offset + (run.size - a.depth) * run.stride, position + whole, 1, rest)
             if scales and self.is_grouped:
+                if self.prefetches_panels:
+                    scales.prefetch(b.index(count), width, _AHEAD_BYTES // 8)
                 # The sums are kept in units of the present group's scale, which needs no second set of them.
                 for index, first in enumerate(firsts):
                     this, following = (self._scale(scales, count + ahead, first) for ahead in (0, 1))
