@@ -54,8 +54,8 @@ def _claim_block(graph: Graph, block: Block, direct: set[Op], counter: Value | N
             tasks[op.result] = rows
     read = {view.buffer for task in tasks.values() for view in _views(task) if isinstance(view.buffer, Value)}
     for op in block.ops:
-        if op.name == "concatenate" or (op.name == "pad" and (op.result in read or op.operands[0] not in read)):
-            claim_joined(fuser, op, tasks)  # But not a pad that a pool sees through.
+        if op.name in ("concatenate", "pad"):
+            claim_joined(fuser, op, tasks, read)
         if op.results and op.results[0] in tasks:
             _join_layers(fuser, op.result, tasks)
     ops = []

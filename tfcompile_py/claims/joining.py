@@ -16,13 +16,15 @@ _SHORTEST_COPY = 8
 _LEAST_COPIED = 1 << 10  # Elements. Fewer are not worth code of their own.
 
 
-def claim_joined(fuser: Fuser, op: Op, tasks: dict[Value, Task]) -> None:
-    """Add the op's task to `tasks`, in place of those of its pieces."""
+def claim_joined(fuser: Fuser, op: Op, tasks: dict[Value, Task], read: set[Value]) -> None:
+    """Add the op's task to `tasks`, in place of those of its pieces. Kernels have `read` some values already."""
     if not is_static(op) or op.result.dtype.name not in DTYPES or not fuser.is_free(op):
         return
     pieces = _Pieces(fuser, op, tasks)
     task = pieces.concatenated() if op.name == "concatenate" else pieces.padded()
     is_worth_copying = op.result.type.size >= _LEAST_COPIED and pieces.shortest >= _SHORTEST_COPY
+    if not read.isdisjoint(pieces.joined):  # A pool sees through this pad.
+        return
     gains = pieces.joined or (is_worth_copying and fuser.feeds_kernels(op.result))
     if task and gains and pieces.shortest >= _SHORTEST_WRITE:
         tasks[op.result] = task
