@@ -9,10 +9,10 @@ With prefix P and build id ID, an object exports:
     void P_profile_ID(uint64_t *totals);    /* if profiled: moves out each step's nanoseconds and runs */
 
 `routine` indexes `Layout.routines`, and `batch` is read only by a routine with `batch_sizes`. `buffers` holds the
-feeds; the fetches; for each bounded fetch, an int64 array that receives its true shape; the signature's variables,
-which are updated in place; the file of weights, if they are outside the object; and the random state, if the object has
-one. A bounded fetch is written densely, in its true shape. The weights are 64-byte aligned; no other buffer needs more
-than element alignment, and the workspace needs none.
+feeds, which are dense; an int32 for each named size; the fetches; for each bounded fetch, an int64 array that receives
+its true shape; the signature's variables, which are updated in place; the file of weights, if they are outside the
+object; and the random state, if the object has one. A bounded fetch is written densely, in its true shape. The weights
+are 64-byte aligned; no other buffer needs more than element alignment, and the workspace needs none.
 
     struct pool {
         void (*parallel_for)(void *context, int32_t count, void (*task)(void *data, int32_t index), void *data);
@@ -41,7 +41,7 @@ _Address = TypeVar("_Address")
 class Status(IntEnum):
     OK = 0
     UNSUPPORTED_CPU = 1
-    BAD_ARGUMENT = 2  # An unknown routine, a negative batch, or weights for other code.
+    BAD_ARGUMENT = 2  # An unknown routine, a negative batch, a size beyond its bound, or weights for other code.
     SELFTEST_FAILED = 3
 
 

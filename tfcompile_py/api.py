@@ -22,6 +22,7 @@ def compile(
     checkpoint: _Path | None = None,
     allow_code: bool = False,
     shapes: Mapping[str, Any] | None = None,
+    bounds: Mapping[str, int] | None = None,
     batch_sizes: int | Iterable[int] | None = None,
     stream: Mapping[str, int] | None = None,
     weight_type: str | None = None,
@@ -52,6 +53,7 @@ def compile(
         checkpoint: The prefix of the checkpoint that holds a graph's variables.
         allow_code: Run the Python code that a Keras file holds or names, as in a Lambda layer. Only for trusted files.
         shapes: A shape, or a list of shapes, for each feed that has unknown dimensions. -1 first means any batch.
+        bounds: For each name that stands for a size in `shapes`, the most that it may be.
         batch_sizes: The sizes from which any batch is put together.
         stream: For each feed that comes in chunks of its stated shape, the axis along which they follow each other.
         weight_type: Store the weights as "bf16", "f16", "int8" or "int4".
@@ -83,6 +85,7 @@ def compile(
         checkpoint=checkpoint,
         allow_code=allow_code,
         shapes=shapes,
+        bounds=bounds,
         batch_sizes=batch_sizes,
         stream=stream,
         weight_type=weight_type,

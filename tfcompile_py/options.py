@@ -14,6 +14,7 @@ from tfcompile_py.frontends.protocol import Opening
 from tfcompile_py.limits import EXTERNAL_WEIGHT_BYTES, Limits
 
 Shape = tuple[int, ...]  # -1 marks an open first dimension.
+GivenShape = tuple[Any, ...]  # A size may also be a name.
 MAX_THREADS = 256
 WEIGHT_TYPES = ("bf16", "f16", "int8", "int4")
 ACTIVATION_TYPES = ("int8",)
@@ -51,7 +52,8 @@ class Options:
     checkpoint: Path | None = None
     allow_code: bool = False
     variables_to_feed: tuple[str, ...] | str = ()
-    shapes: Mapping[str, tuple[Shape, ...]] = field(default_factory=dict)  # Each feed's alternatives.
+    shapes: Mapping[str, tuple[GivenShape, ...]] = field(default_factory=dict)  # Each feed's alternatives.
+    bounds: Mapping[str, int] = field(default_factory=dict)  # Of the sizes that have names.
     batch_sizes: tuple[int, ...] = ()
     stream: Mapping[str, int] = field(default_factory=dict)  # The axis along which each streamed feed comes in chunks.
     limits: Limits = field(default_factory=Limits)
@@ -97,6 +99,22 @@ class Options:
                 "leave out --selftest or --external_weights"
             )
         self._check_quantizing()
+        self._check_bounds()
+
+    def _check_bounds(self) -> None:
+        names = {size for shapes in self.shapes.values() for shape in shapes for size in shape if isinstance(size, str)}
+        for name in sorted(names ^ self.bounds.keys()):
+            raise ConfigError(
+                f"the size {name!r} has no bound; give one with --bound {name}=N (bounds= in Python)"
+                if name in names
+                else f"there is a bound for {name!r}, but no shape has that name; write it in --shape (shapes=)"
+            )
+        for name, bound in self.bounds.items():
+            if not 1 < bound < 1 << 31:
+                raise ConfigError(f"the bound of {name!r} must be from 2 to {(1 << 31) - 1}, not {bound}")
+        clashes = {"--stream": self.stream, "--selftest": self.selftest, "--batch_sizes": self.batch_sizes}
+        for flag in (flag for flag, is_given in clashes.items() if is_given and names):
+            raise ConfigError(f"{flag} cannot be used with a named size such as {min(names)!r}; leave one of them out")
 
     def _check_quantizing(self) -> None:
         for name, choices in (("weight_type", WEIGHT_TYPES), ("activation_type", ACTIVATION_TYPES)):
@@ -121,6 +139,7 @@ class Options:
         tags: str | Iterable[str] | None = None,
         checkpoint: str | os.PathLike[str] | None = None,
         shapes: Mapping[str, Any] | None = None,
+        bounds: Mapping[str, int] | None = None,
         batch_sizes: int | Iterable[int] | None = None,
         stream: Mapping[str, int] | None = None,
         calibration: Any = None,
@@ -139,6 +158,8 @@ class Options:
             graph = files.find_graph(config)
         if shapes is not None and not isinstance(shapes, Mapping):
             raise ConfigError(f"shapes must map feed names to shapes, such as {{'x': [1, 20]}}, not {shapes!r}")
+        if bounds is not None and not isinstance(bounds, Mapping):
+            raise ConfigError(f"bounds must map names to numbers, such as {{'tokens': 256}}, not {bounds!r}")
         if stream is not None and not isinstance(stream, Mapping):
             raise ConfigError(f"stream must map feed names to axes, such as {{'audio': 1}}, not {stream!r}")
         if exact.get("external_weights") and exact.get("limits") is None:
@@ -150,6 +171,7 @@ class Options:
             tags=None if tags is None else _names(tags.split(",") if isinstance(tags, str) else tags, "tags"),
             checkpoint=_as_path(checkpoint),
             shapes={key: _alternatives(key, value) for key, value in (shapes or {}).items()},
+            bounds={name: _integer(bound, f"the bound of {name!r}") for name, bound in (bounds or {}).items()},
             batch_sizes=_batch_sizes(batch_sizes),
             stream={name: _integer(axis, f"the streamed axis of {name!r}") for name, axis in (stream or {}).items()},
             calibration=_samples(calibration),
@@ -218,7 +240,7 @@ def _batch_sizes(value: int | Iterable[int] | None) -> tuple[int, ...]:
     return tuple(sorted({_integer(size, "a batch size") for size in sizes}))
 
 
-def _alternatives(key: str, value: Any) -> tuple[Shape, ...]:
+def _alternatives(key: str, value: Any) -> tuple[GivenShape, ...]:
     """Read one shape, or a list of shapes."""
     if isinstance(value, str) or not isinstance(value, Iterable):
         raise ConfigError(f"the shape of {key!r} must be a list of sizes, such as [1, 20], not {value!r}")
@@ -227,12 +249,16 @@ def _alternatives(key: str, value: Any) -> tuple[Shape, ...]:
     return tuple(_shape(key, sizes) for sizes in (items if several else [items]))
 
 
-def _shape(key: str, sizes: Iterable[Any]) -> Shape:
-    shape = tuple(-1 if size is None else _integer(size, f"a size in the shape of {key!r}") for size in sizes)
-    if any(size < (-1 if axis == 0 else 0) for axis, size in enumerate(shape)):
+def _shape(key: str, sizes: Iterable[Any]) -> GivenShape:
+    def read(size: Any) -> int | str:
+        is_name = isinstance(size, str) and c_names.is_identifier(size)
+        return size if is_name else -1 if size is None else _integer(size, f"a size in the shape of {key!r}")
+
+    shape = tuple(map(read, sizes))
+    if any(isinstance(size, int) and size < (-1 if axis == 0 else 0) for axis, size in enumerate(shape)):
         raise ConfigError(
             f"the shape {list(shape)} of {key!r} has an open or negative size; only the first may be open (-1). "
-            "For another axis, give one shape for each size that you need"
+            "For another axis, give one shape for each size that you need, or a name and its --bound"
         )
     return shape
 

@@ -13,7 +13,7 @@ from tfcompile_py.artifacts import weight_file
 from tfcompile_py.artifacts.artifact import Artifact
 from tfcompile_py.artifacts.c_names import c_type
 from tfcompile_py.artifacts.header import template
-from tfcompile_py.errors import ArtifactError
+from tfcompile_py.errors import ArtifactError, UnsupportedError
 from tfcompile_py.ir.signature import Port, Variable
 
 _STACK_BYTES = 1 << 16
@@ -49,6 +49,11 @@ def is_for_browsers(artifact: Artifact) -> bool:
 
 def render(artifact: Artifact) -> dict[str, bytes]:
     layout = artifact.layout
+    for port in (port for routine in layout.routines for port in routine.signature.sizes):
+        raise UnsupportedError(
+            f"the module for a page cannot take the named size {port.name!r}; give it a shape for each size that you "
+            "need, or leave out --shared and link the object yourself"
+        )
     variables = {v.name: v for routine in layout.routines for v in routine.signature.variables if not v.history}
     facts = {
         "source": artifact.source,

@@ -70,6 +70,9 @@ def _function(layout: Layout, index: int) -> _Function:
     arrays, true_shapes, counts, quantization, stream = [], [], {}, {}, {}
     for role, qualifier, ports in ("feed", "const ", signature.feeds), ("fetch", "", signature.fetches):
         for port, name in zip(ports, unique_identifiers(port.name for port in ports), strict=True):
+            if port.bound:
+                arrays.append(_Parameter("int32_t", f"size_{name}", f"from 1 to {port.bound}"))
+                continue
             note = f"{string_literal(port.name if port.named else port.tensor or port.name)} {describe_type(port)}"
             arrays.append(_Parameter(f"{qualifier}{c_type(port.dtype)} *", f"{role}_{name}", note))
             parts = 2 if port.dtype.kind == "c" else 1
@@ -83,9 +86,10 @@ def _function(layout: Layout, index: int) -> _Function:
             if port.bounded:
                 note = f"receives the true shape of {role}_{name}, as int64[{len(port.shape)}]"
                 true_shapes.append(_Parameter("int64_t *", f"shape_{name}", note))
-    batch = [_Parameter("int64_t", "batch", "the number of rows: 0 or more")] if routine.batch_sizes else []
+    least = int(bool(signature.sizes))
+    batch = [_Parameter("int64_t", "batch", f"the number of rows: {least} or more")] if routine.batch_sizes else []
     state = [_Parameter("void *", "state", f"set up by {layout.prefix}_reset")] if layout.state_bytes else []
-    buffers = [f"(void *)(uintptr_t){parameter.name}" for parameter in arrays + true_shapes]
+    buffers = [f"(void *)(uintptr_t){'&' * (each.type == 'int32_t')}{each.name}" for each in arrays + true_shapes]
     buffers += layout.kept_buffers(routine, lambda offset: f"(char *)state + {offset}", "(void *)(uintptr_t)weights")
     if layout.weights_fingerprint:
         state.append(_Parameter(f"const {layout.prefix}_weights *", "weights", f"from {layout.prefix}_open_weights"))
@@ -97,7 +101,7 @@ def _chooser(name: str, functions: Sequence[_Function]) -> _Chooser | None:
     forms = {
         (tuple(map(str, f.parameters)), *(len(port.shape) for port in f.routine.signature.feeds)) for f in functions
     }
-    if len(functions) == 1 or len(forms) > 1:
+    if len(functions) == 1 or len(forms) > 1 or any(port.bound for ports in feeds for port in ports):
         return None
     axes: dict[tuple[int, ...], _Parameter] = {}
     for position, (port, feed) in enumerate(zip(feeds[0], unique_identifiers(p.name for p in feeds[0]), strict=True)):

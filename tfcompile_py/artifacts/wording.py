@@ -11,7 +11,14 @@ def describe_shape(shape: Sequence[int], bounded: Sequence[int] = ()) -> str:
     return f"[{','.join(sizes)}]"
 
 
+def describe_named(port: Port) -> str:
+    sizes = (f"{name}<={size}" if name else "batch" if size < 0 else str(size) for name, size in port.named_shape)
+    return f"[{','.join(sizes)}]"
+
+
 def describe_type(tensor: Port | Variable) -> str:
+    if isinstance(tensor, Port) and tensor.sizes:
+        return f"{tensor.dtype.name}{describe_named(tensor)}"
     return tensor.dtype.name + describe_shape(tensor.shape, tensor.bounded if isinstance(tensor, Port) else ())
 
 

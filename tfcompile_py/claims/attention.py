@@ -5,10 +5,12 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tfcompile_py.claims.contractions import matrix_axes, with_epilogue
-from tfcompile_py.claims.fusion import Fuser
+from tfcompile_py.claims.demand import is_only_a_count, mask_counts
+from tfcompile_py.claims.fusion import Arrange, Fuser
 from tfcompile_py.ir import Op, Value
 from tfcompile_py.ir.view import NotAView, View
-from tfcompile_py.kernels.attention import F32, Attention
+from tfcompile_py.kernels.attention import Attention
+from tfcompile_py.kernels.attention.kernel import F32
 from tfcompile_py.kernels.formula import Formula
 from tfcompile_py.passes.graph import RESHAPING, Graph, combiner, is_static
 
@@ -54,6 +56,8 @@ def _describe(fuser: Fuser, second: Op) -> Attention | None:
     graph = fuser.graph
     weights = next(graph.views(second.operands[0], RESHAPING)).group(*matrix_axes(second, "lhs"))
     layout, softmax = _Layout(weights), weights.buffer
+    padding = _key_mask(graph, softmax, 0, layout)
+    softmax = _flat(graph, padding[0].operands[1]) if padding else softmax
     if masked := graph.producer(softmax, "multiply"):  # Keras zeroes the rows that are wholly masked.
         softmax = next((x for x in masked.operands if graph.producer(_flat(graph, x), "divide")), softmax)
     divide = graph.producer(_flat(graph, softmax), "divide")
@@ -64,8 +68,8 @@ def _describe(fuser: Fuser, second: Op) -> Attention | None:
     total, most = _along_keys(graph, divide, "add", layout), _along_keys(graph, subtract, "maximum", layout)
     if not total or not most or not (first := _first_product(fuser, subtract.operands[0])):
         return None
-    scores, last = fuser.epilogue(first, layout)
-    inside = {subtract, exponential, divide, total, most, second, *filter(None, [masked])}
+    scores, last = fuser.epilogue(first, layout, takes_masks=True)
+    inside = {subtract, exponential, divide, total, most, second, *filter(None, [masked, padding and padding[0]])}
     if last is not _flat(graph, subtract.operands[0]) or not _stays_inside(fuser, last, inside, second):
         return None
     fuser.taken |= inside - {second}
@@ -78,11 +82,30 @@ def _describe(fuser: Fuser, second: Op) -> Attention | None:
     queries, keys = sides[::-1] if any(run.stride for run in sides[0].axes[2]) else sides
     if any(run.stride for run in (*queries.axes[2], *keys.axes[1])) or queries.axes[3] != ((queries.shape[3], 1),):
         return None
-    values = fuser.view(second.operands[1], lambda view: _strided(view.group(*matrix_axes(second, "rhs"))))
+    right, count = second.operands[1], None
+    if padding:  # The padding of the keys is masked three times: in the scores, the weights and the values.
+        hidden = _key_mask(graph, last, -np.inf, layout)
+        filled = _key_mask(graph, right, 0, lambda view: view.group(*matrix_axes(second, "rhs")).transpose((0, 2, 1)))
+        if not hidden or not filled or not hidden[1] is filled[1] is padding[1]:
+            return None
+        right, count = filled[0].operands[1], View.dense(padding[1], ())
+    values = fuser.view(right, lambda view: _strided(view.group(*matrix_axes(second, "rhs"))))
     if max(keys.shape[3], values.shape[2]) > _MOST_WIDTH:
         return None
     keys = _strided(keys.group([0], [2], [3]))
-    return Attention(queries.group([0], [1], [3]), keys, values, scores, factor, Formula.own(F32))
+    return Attention(queries.group([0], [1], [3]), keys, values, scores, factor, Formula.own(F32), count)
+
+
+def _key_mask(graph: Graph, value: Value, fill: float, arrange: Arrange) -> tuple[Op, Value] | None:
+    """The select and the count, if the value is filled from a count on. `arrange` puts the keys last."""
+    select = graph.producer(value, "select")
+    if not select or graph.number(select.operands[2]) != fill or not is_only_a_count(graph, select.operands[0]):
+        return None
+    for axis, count in mask_counts(graph, select.operands[0]).items():
+        positions = arrange(View.dense(None, [value.shape[axis]]).broadcast(value.shape, [axis]))
+        if positions.axes[2] == ((value.shape[axis], 1),):
+            return select, count
+    return None
 
 
 def _flat(graph: Graph, value: Value) -> Value:

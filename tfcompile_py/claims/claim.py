@@ -7,6 +7,7 @@ from typing import Any
 
 from tfcompile_py.claims.attention import claim_attention
 from tfcompile_py.claims.contractions import claim_contraction
+from tfcompile_py.claims.demand import find_demand, with_counts_first
 from tfcompile_py.claims.embeddings import claim_embedding
 from tfcompile_py.claims.exactness import direct_convolutions
 from tfcompile_py.claims.fusion import Fuser
@@ -32,7 +33,9 @@ def claim_kernels(body: Block, winograd: bool) -> Block:
 
 def _claim_block(graph: Graph, block: Block, direct: set[Op], counter: Value | None = None) -> Block:
     """`direct` are the ops that may not use Winograd's algorithm."""
-    fuser = Fuser(graph, block)
+    demand = find_demand(graph, block)
+    block = with_counts_first(block, demand)
+    fuser = Fuser(graph, block, demand)
     tasks: dict[Value, Task] = {}
     for op in block.ops:
         if op.name == "dot_general" and (attention := claim_attention(fuser, op)):
@@ -51,7 +54,7 @@ def _claim_block(graph: Graph, block: Block, direct: set[Op], counter: Value | N
             tasks[embedding[1]] = embedding[0]
     for op in reversed(block.ops):
         if fuser.is_free(op) and (rows := fuser.rows(op)):
-            tasks[op.result] = rows
+            tasks[op.result] = replace(rows, formula=replace(rows.formula, lives=fuser.lives(op.result, rows.shape)))
     read = {view.buffer for task in tasks.values() for view in _views(task) if isinstance(view.buffer, Value)}
     for op in block.ops:
         if op.name in ("concatenate", "pad"):

@@ -43,7 +43,7 @@ def claim_contraction(fuser: Fuser, op: Op) -> tuple[Contraction, Value] | None:
 
 def with_epilogue(fuser: Fuser, op: Op, task: _Finished, strided: bool) -> tuple[_Finished, Value]:
     epilogue, result = fuser.epilogue(op, _shaped(task.shape, strided, last_strides=(0, 1)))
-    return replace(task, epilogue=epilogue), result
+    return replace(task, epilogue=replace(epilogue, lives=fuser.lives(result, task.shape))), result
 
 
 def _shaped(shape: Sequence[int], strided: bool = True, last_strides: Sequence[int] = (1,)) -> Arrange:

@@ -3,16 +3,18 @@
 import heapq
 import math
 from collections import defaultdict
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 import numpy as np
 
+from tfcompile_py.claims.demand import Counts
 from tfcompile_py.claims.operands import NARROW, widened
 from tfcompile_py.ir import Block, Op, Value
 from tfcompile_py.ir.dataflow import uses
 from tfcompile_py.ir.view import NotAView, View, innermost
-from tfcompile_py.kernels.formula import FUNCTIONS, Formula, Pick, Step
+from tfcompile_py.kernels.formula import FUNCTIONS, Formula, Live, Pick, Step
 from tfcompile_py.kernels.rowwise import Rowwise, common_row, identity
 from tfcompile_py.passes.arithmetic import reduced_span
 from tfcompile_py.passes.graph import (
@@ -66,8 +68,8 @@ class Fuser:
     """Works on one block. Some values are not ops of their own here, since each user makes them afresh: a select's
     predicate, and a narrow tensor that is widened."""
 
-    def __init__(self, graph: Graph, block: Block) -> None:
-        self.graph = graph
+    def __init__(self, graph: Graph, block: Block, demand: Mapping[Value, Counts]) -> None:
+        self.graph, self._demand = graph, demand
         self.taken: set[Op] = set()
         self.position = {op: index for index, op in enumerate(block.ops)}
         self.users: defaultdict[Value, set[Op | None]] = defaultdict(set)  # None stands for the block's results.
@@ -105,6 +107,24 @@ class Fuser:
             if op.regions or is_depthwise or op.result.dtype == np.int32:
                 return [found[0], *values[1:]]
         return values
+
+    def lives(self, value: Value, shape: Sequence[int]) -> tuple[Live, ...]:
+        """What a kernel of this shape need not compute of the value."""
+        found = []
+        for axis, count in self._demand.get(value, {}).items():
+            positions = View.dense(None, [value.shape[axis]]).broadcast(value.shape, [axis])
+            if self.comes_before(count, self.graph.producers[value]):
+                with suppress(NotAView):
+                    found.append(Live(positions.reshape(shape), View.dense(count, ())))
+        return tuple(found)
+
+    def comes_before(self, value: Value, op: Op) -> bool:
+        source = self.graph.producers.get(value)
+        return source not in self.position or self.position[source] < self.position[op]
+
+    def _hides_padding(self, op: Op) -> bool:
+        """A kernel that took this op in would have to fill all the padding, and could not skip it."""
+        return op.name == "select" and len(self._demand.get(op.operands[1], ())) > len(self._demand.get(op.result, ()))
 
     def is_elementwise(self, op: Op) -> bool:
         return op in self._inputs
@@ -229,12 +249,14 @@ class Fuser:
         plain = after == 1 and self.graph.number(op.operands[1]) == identity(name, op.result.dtype)
         return length if plain and length in _ROW_LENGTHS else None
 
-    def epilogue(self, root: Op, arrange: Arrange) -> tuple[Formula, Value]:
+    def epilogue(self, root: Op, arrange: Arrange, takes_masks: bool = False) -> tuple[Formula, Value]:
         """Take the longest run of ops after `root` that has one result. Returns its formula and that result."""
         members, waiting = [root], set(self.users[root.result])
         inside, best = {root.result}, 1
         while len(members) < _MOST_OPS and all(op in self._inputs and op not in self.taken for op in waiting):
             op = min(filter(None, waiting), key=self.position.__getitem__)
+            if self._hides_padding(op) and not takes_masks:
+                break
             if not all(value in inside or self._can_read(value, arrange) for value in self._inputs[op]):
                 break
             members.append(op)
@@ -303,6 +325,7 @@ class Fuser:
             else:
                 continue
             members.add(op)
+            sources = [] if self._hides_padding(op) and op.result.type.size > _MOST_POSITIONS else sources
             for source in filter(None, map(self.graph.producers.get, sources)):
                 if source not in queued and self.is_free(source):
                     queued.add(source)

@@ -94,7 +94,7 @@ def _seeded_feeds(
 
     generator = np.random.default_rng(0)
     for index, routine in enumerate(routines):
-        ports = routine.signature.feeds
+        ports = routine.signature.tensors
         shapes = [tuple(batch if size < 0 else size for size in port.shape) for port in ports]
         if programs:
             samples = next(sample_arguments(programs[index][0], generator))[: len(ports)]

@@ -26,7 +26,7 @@ _LIMITS = {
 _OPTIONAL_FIELDS = (
     *("target_triple", "target_cpu", "target_features", "threads", "winograd", "dump_dir", "cache_dir"),
     *("name", "entry_point", "selftest", "keep_program"),
-    *("weight_type", "activation_type", "calibration", "keep_float", "stream", "external_weights"),
+    *("weight_type", "activation_type", "calibration", "keep_float", "stream", "bounds", "external_weights"),
 )
 
 
@@ -39,20 +39,27 @@ def _sizes(text: str) -> list[int]:
         raise click.BadParameter(f"{text!r} is not a list of whole numbers, such as 1,20") from None
 
 
-def _shapes(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, list[list[int]]]:
-    shapes: dict[str, list[list[int]]] = {}
+def _shape(text: str) -> list[int | str]:
+    """Between commas, a size may be a name."""
+    parts = [part.strip() for part in text.strip("[](), ").split(",")]
+    return [size for part in parts for size in ([part] if part.isidentifier() and part != "None" else _sizes(part))]
+
+
+def _shapes(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, list[list[int | str]]]:
+    shapes: dict[str, list[list[int | str]]] = {}
     for value in values:
         name, equals, sizes = value.rpartition("=")
         if not equals or not name:
             raise click.BadParameter(f"{value!r} is not a feed's name and its sizes, such as x=1,20")
-        shapes.setdefault(name, []).append(_sizes(sizes))
+        shapes.setdefault(name, []).append(_shape(sizes))
     return shapes
 
 
-def _streams(_: click.Context, __: click.Parameter, values: Sequence[str]) -> dict[str, int]:
-    found = [re.fullmatch(r"(.+)=\s*(-?\d+)\s*", value) for value in values]
+def _numbers_by_name(_: click.Context, flag: click.Parameter, values: Sequence[str]) -> dict[str, int]:
+    found = [re.fullmatch(r"(.+?)\s*=\s*(-?\d+)\s*", value) for value in values]
     if None in found:
-        raise click.BadParameter(f"{values[found.index(None)]!r} is not a feed's name and an axis, such as audio=1")
+        form = "a feed's name and an axis, such as audio=1" if flag.name == "stream" else "a bound, such as tokens=256"
+        raise click.BadParameter(f"{values[found.index(None)]!r} is not {form}")
     return {match[1]: int(match[2]) for match in found if match}
 
 
@@ -121,6 +128,14 @@ def model_flags(command: _Command) -> _Command:
             help="A feed's shape; -1 first means any batch. Repeat it for a feed to compile several shapes.",
         ),
         option(
+            "--bound",
+            "bounds",
+            metavar="NAME=256",
+            multiple=True,
+            callback=_numbers_by_name,
+            help="The most that a size may be which has this name in --shape, as in ids=-1,tokens.",
+        ),
+        option(
             "--batch_sizes",
             metavar="1,8,64",
             type=_sizes,
@@ -171,7 +186,7 @@ def code_flags(command: _Command) -> _Command:
             "--stream",
             metavar="FEED=AXIS",
             multiple=True,
-            callback=_streams,
+            callback=_numbers_by_name,
             help="Take this feed in chunks of its stated shape along the axis, and keep the history between calls.",
         ),
         option("--weight_type", type=click.Choice(WEIGHT_TYPES), help="Store the weights in fewer bits."),

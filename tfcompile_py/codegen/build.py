@@ -15,6 +15,7 @@ from tfcompile_py.codegen.driver import CpuCode, emit_driver
 from tfcompile_py.codegen.entry import ROUTINE_PARAMETERS, Entries, routine_name, selftest_subject
 from tfcompile_py.codegen.external import ExternalWeights
 from tfcompile_py.codegen.kernel_set import KernelSet
+from tfcompile_py.codegen.lengths import emit_lengths
 from tfcompile_py.codegen.profile import ProfiledStep, Profiler
 from tfcompile_py.codegen.selftest import Check, selftest_bytes
 from tfcompile_py.codegen.state import State, lay_out_state
@@ -108,9 +109,11 @@ def _emit_routine(code: CpuCode, name: str, routine: Routine, schedules: Sequenc
     with define(code.module, code.kernels.target, name, ROUTINE_PARAMETERS) as (b, arguments):
         batch, buffers, unaligned, pool = arguments
         workspace = round_up(unaligned, ALIGNMENT)
-        if routine.batch_sizes:
+        ports = max(map(code.port_count, schedules))
+        if routine.signature.sizes:
+            needed = emit_lengths(b, routine.signature, drivers[0], ports, (batch, buffers, workspace, pool))
+        elif routine.batch_sizes:
             by_size = dict(zip(routine.batch_sizes, drivers, strict=True))
-            ports = max(map(code.port_count, schedules))
             needed = emit_batches(b, routine.signature, by_size, code.weights, ports, (batch, buffers, workspace, pool))
         else:
             (driver,) = drivers

@@ -9,6 +9,7 @@ from llvmlite import ir
 from tfcompile_py.abi import Layout, Routine, Status
 from tfcompile_py.artifacts import weight_file
 from tfcompile_py.codegen.external import is_foreign
+from tfcompile_py.codegen.lengths import read_sizes
 from tfcompile_py.codegen.profile import Profiler
 from tfcompile_py.codegen.selftest import Check, Subject, emit_selftest
 from tfcompile_py.codegen.state import State
@@ -80,6 +81,9 @@ class Entries:
             if each.batch_sizes:
                 impossible = batch.view(np.uint64) > int(np.iinfo(b.index_dtype).max)
                 _return_if(routine.equals(number) & impossible, Status.BAD_ARGUMENT)
+            if each.signature.sizes:
+                with b.when(routine.equals(number)):
+                    _check_sizes(each, batch, buffers)
         if layout.weights_fingerprint:
             for number in each_case(b, routine, len(layout.routines)):
                 signature = layout.routines[number].signature
@@ -117,6 +121,14 @@ def _return_if(condition: Expr, status: Status) -> None:
         b.ir.ret(b.constant(status, np.int32).value)
 
 
+def _check_sizes(routine: Routine, batch: Expr, buffers: Pointer) -> None:
+    sizes = read_sizes(routine.signature, buffers)
+    for port in routine.signature.sizes:
+        _return_if((sizes[port.name] < 1) | (sizes[port.name] > port.bound), Status.BAD_ARGUMENT)
+    if routine.batch_sizes:
+        _return_if(batch < 1, Status.BAD_ARGUMENT)
+
+
 def _check_weights(file: Pointer, layout: Layout) -> None:
     b = file.b
     address = Expr(b, b.ir.ptrtoint(file.value, llvm_type(b.index_dtype)), b.index_dtype)
@@ -135,7 +147,12 @@ def _emit_routine(module: ir.Module, target: Target, layout: Layout, number: int
     tensors = _tensor_count(signature)
     addresses = tensors + bool(layout.state_bytes) + bool(layout.weights_fingerprint) + 1
     parameters = [*([_BATCH] if routine.batch_sizes else []), *[ADDRESS] * addresses]
+    first, count = bool(routine.batch_sizes) + len(signature.tensors), len(signature.sizes)
+    parameters[first : first + count] = [port.dtype for port in signature.sizes]
     with define(module, target, routine.symbol, parameters, returns=np.int32) as (b, arguments):
+        for place in range(first, first + count):
+            size, arguments[place] = arguments[place], Pointer(b, b.allocate(ir.IntType(32)), np.dtype(np.int32))
+            arguments[place].store(size)
         batch = arguments.pop(0) if routine.batch_sizes else b.constant(0, _BATCH)
         kept = layout.kept_buffers(routine, lambda offset: arguments[tensors] + offset, arguments[-2:][0])
         buffers = pointer_array(b, [*arguments[:tensors], *kept])

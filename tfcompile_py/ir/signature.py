@@ -19,6 +19,12 @@ class Port:
     zero_point: int = 0
     stream_axis: int | None = None  # The axis along which it is one chunk of a sequence.
     delay: int = 0  # The steps of zeros that a streamed fetch gives ahead of the sequence's first.
+    sizes: tuple[str, ...] = ()  # If any axis of a feed has a named size: each one's name, or "". `shape` holds bounds.
+    bound: int = 0  # If it is no tensor of the model but a named size: the most that this may be.
+
+    @property
+    def named_shape(self) -> list[tuple[str, int]]:
+        return list(zip(self.sizes or [""] * len(self.shape), self.shape, strict=True))
 
 
 @dataclass(frozen=True)
@@ -40,6 +46,15 @@ class Signature:
     feeds: tuple[Port, ...]
     fetches: tuple[Port, ...]
     variables: tuple[Variable, ...] = ()
+
+    @property
+    def tensors(self) -> tuple[Port, ...]:
+        """The model's own feeds. The named `sizes` follow them."""
+        return tuple(port for port in self.feeds if not port.bound)
+
+    @property
+    def sizes(self) -> tuple[Port, ...]:
+        return tuple(port for port in self.feeds if port.bound)
 
     @property
     def written(self) -> tuple[Variable, ...]:

@@ -2,12 +2,13 @@
 
 import operator
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from tfcompile_py.ir.view import View
+from tfcompile_py.ir.view import NotAView, View
 from tfcompile_py.kernels import functions
 from tfcompile_py.llvm import cortex_m
 from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
@@ -89,6 +90,13 @@ class Pick(NamedTuple):
     choices: int  # An index out of range takes the nearest of these.
 
 
+class Live(NamedTuple):
+    """Only the results whose position is below a count are used. A kernel may leave the others unwritten."""
+
+    positions: View  # Shaped as the result, over no buffer: the offset of each element is its position.
+    limit: View  # One int32.
+
+
 @dataclass(frozen=True)
 class Formula:
     """The last step is the result. Every input has the shape of the kernel's result."""
@@ -96,6 +104,7 @@ class Formula:
     steps: tuple[Step, ...]
     inputs: tuple[View, ...] = ()
     picks: tuple[Pick, ...] = ()  # Only in a row kernel.
+    lives: tuple[Live, ...] = ()
 
     @staticmethod
     def copy(view: View) -> "Formula":
@@ -142,10 +151,14 @@ class Formula:
         inputs = list(self.inputs)
         if sum(add.arguments[1] in step.arguments for step in self.steps) == 1:
             inputs[addend.detail] = replace(view, buffer=view.buffer[:0])  # Nothing reads it, so it is not stored.
-        return replace(view, axes=view.axes[-1:]).to_array(), Formula(steps, tuple(inputs))
+        return replace(view, axes=view.axes[-1:]).to_array(), replace(self, steps=steps, inputs=tuple(inputs))
 
     def rearranged(self, change: Callable[[View], View]) -> "Formula":
-        return replace(self, inputs=tuple(change(view) for view in self.inputs))
+        lives = []
+        for live in self.lives:
+            with suppress(NotAView):
+                lives.append(live._replace(positions=change(live.positions)))
+        return replace(self, inputs=tuple(change(view) for view in self.inputs), lives=tuple(lives))
 
     def evaluate(self, b: Builder, lanes: int, wanted: int, leaf: Callable[[int], Expr | None]) -> Expr:
         """Emit one step. `leaf` supplies the own value, inputs and reductions, and any step that it has at hand."""

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfcompile_py.ir.view import Run, View, innermost, offset_along
+from tfcompile_py.ir.view import Axis, Run, View, innermost, offset_along
 from tfcompile_py.kernels.arithmetic import INT8, INT32, Bytes, Coding
 from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.formula import Formula
@@ -124,7 +124,8 @@ class _Product:
             whole_block, panel = divmod(rest, self.panels)
             batch, block = divmod(whole_block, self.blocks)
             square = block * self.block + within
-            with b.when(square < self.squares):
+            is_used = self.output.finisher.is_used(frame, batch, self._first_row(square * 2), count=2 * cut.rows)
+            with b.when((square < self.squares) & is_used):
                 if cut.is_gathered:
                     with b.when(whole_block.differs(held.get())):
                         held.set(whole_block)
@@ -149,6 +150,7 @@ class _Product:
     ) -> None:
         b, cut, halves = part.b, self.cut, range(self.halves)
         rows, column = [self._loaded_row(square * 2 + half) for half in halves], panel * _WIDTH
+        depths: Axis
         if cut.is_gathered:
             starts = [address(frame, self.gathered, (within * 2 + half) * cut.rows) for half in halves]
             stride, depths = self.gathered.stride(0), (Run(self.padded_depth, 1),)
@@ -188,7 +190,7 @@ class _Product:
                 for side in range(across):
                     for half in halves:
                         matrix_tiles.multiply_add(b, 2 * half + side, _LEFT + half, _RIGHT, self.lhs.dtype)
-            self._prefetch(frame, part * cut.steps + step)
+            self._prefetch(frame, part, step)
             waiting.finish_share(step + 1, cut.steps)
 
         def leave(side: int) -> None:
@@ -200,11 +202,14 @@ class _Product:
         each_side(leave)
         waiting.add(batch, panel, first, self._first_row(square * 2 + 2))
 
-    def _prefetch(self, frame: Frame, step: Expr) -> None:
+    def _prefetch(self, frame: Frame, part: Expr, step: Expr) -> None:
         """Weights lie in the order of their use, so a lead that passes the last of them serves the next layer."""
         if not self.prefetches:
             return
-        share = ceil_divide(self.rhs.nbytes, self.parts * self.cut.steps)
+        parts = self.parts
+        if self.output.epilogue.lives:  # Only the first square of each panel is sure to run.
+            part, parts = divmod(divmod(part, self.block)[0], self.panels)[1], self.panels
+        step, share = part * self.cut.steps + step, ceil_divide(self.rhs.nbytes, parts * self.cut.steps)
         start = address(frame, self.rhs.view).view(np.uint8) + self.lead + step * share
         for ahead in range(0, share, LINE_BYTES):
             (start + ahead).prefetch(2)
@@ -222,8 +227,8 @@ class _Product:
                     with b.loop(whole * LINE_BYTES, step=LINE_BYTES) as at:
                         (place + count * size + at).store((source + offset + at).load(LINE_BYTES))
                 if rest:
-                    lanes, at = max(1 << (rest - 1).bit_length(), 16), whole * LINE_BYTES
-                    (place + count * size + at).store((source + offset + at).load_where(b.first_lanes(rest, lanes)))
+                    mask, last = b.first_lanes(rest, max(1 << (rest - 1).bit_length(), 16)), whole * LINE_BYTES
+                    (place + count * size + last).store((source + offset + last).load_where(mask))
             if self.zero and self.padded_depth > depth:
                 b.clear(place + depth, self.padded_depth - depth)
 

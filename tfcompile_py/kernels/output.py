@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from tfcompile_py.ir.view import View
+from tfcompile_py.ir.view import View, extent, offset_along
 from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.formula import Formula, load_vector
 from tfcompile_py.kernels.plan import Frame
@@ -22,7 +22,7 @@ class Place(NamedTuple):
     row: Pointer
     column: Index
     offset: int
-    count: int
+    filled: int  # The lanes to store.
     value: Callable[[int], Expr]  # Emits a step of the formula.
 
 
@@ -42,9 +42,27 @@ class Finisher:
     def __init__(self, draft: Draft, formula: Formula) -> None:
         """The formula's constants must not be bound yet."""
         self._formula = formula
+        self._lives = [(live.positions, draft.bind(live.limit)) for live in formula.lives]
         packs = byte_packing.can_pack(draft.target) and formula.widest.itemsize == 4
         self._rounding = _last_rounding(formula) if packs else None
         self.together = byte_packing.VECTORS if self._rounding else 1  # The vectors that one round of stores can take.
+
+    def is_used(self, frame: Frame, *indices: Index, count: int = 1) -> Expr:
+        """Whether any result may be used, of `count` that follow each other along the last of the axes `indices`."""
+        b, axis = frame.begin.b, len(indices) - 1
+        used = b.constant(True, bool)
+        for positions, limit in self._lives:
+            runs = positions.axes[axis]
+            moving = [index for index, run in enumerate(runs) if run.stride]
+            if any(run.stride < 0 for run in positions.runs) or len(moving) > 1:
+                continue
+            first = b.index(positions.offset + sum(map(offset_along, positions.axes, indices)))
+            is_live = first < b.index(address(frame, limit).load())
+            if moving and moving[0] and count > 1:  # The positions may start again within these results.
+                period = extent(runs[moving[0] :])
+                is_live |= divmod(b.index(indices[axis]), period)[1] + count > period
+            used &= is_live
+        return used
 
     def store(self, places: Sequence[Place]) -> None:
         b, last = places[0].row.b, len(self._formula.steps) - 1
@@ -67,14 +85,14 @@ class Finisher:
         start = 0
         for index, place in enumerate(group):
             if index + 1 == len(group) or not _are_neighbours(place, group[index + 1], lanes):
-                picks = range(start * lanes, index * lanes + min(place.count, lanes))
+                picks = range(start * lanes, index * lanes + min(place.filled, lanes))
                 (place.row + place.column + group[start].offset).store(result.shuffle(picks))
                 start = index + 1
 
 
 def _are_neighbours(first: Place, second: Place, lanes: int) -> bool:
     alike = first.row is second.row and first.column is second.column
-    return alike and second.offset == first.offset + lanes and first.count >= lanes
+    return alike and second.offset == first.offset + lanes and first.filled >= lanes
 
 
 def _last_rounding(formula: Formula) -> _Rounding | None:

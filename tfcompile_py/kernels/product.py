@@ -7,6 +7,7 @@ A microcontroller has no cache to keep the columns in, so there a part is a whol
 
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 
 import numpy as np
 
@@ -30,6 +31,7 @@ _PAGE_BYTES = 4096
 _DEEPEST = 1024  # A tile's columns would no longer stay in L2.
 _UNROLLED_SUMS = 16  # LLVM interleaves unrolled steps, and a larger tile has no registers to spare for that.
 _AHEAD_BYTES = 2048
+_SURE_TILES = 4
 _SMALL_LOOP = 32  # The most multiply-adds in a microcontroller's inner loop.
 _ROWS_PER_THREAD = 48  # With this many, a thread does better to keep to its rows and read all the weights.
 
@@ -163,12 +165,12 @@ class _Product:
         return block
 
     def emit(self, b: Builder, frame: Frame) -> None:
-        open_columns = self.rhs.opener(b, frame)
+        open_columns, is_used = self.rhs.opener(b, frame), partial(self.output.finisher.is_used, frame, count=self.rows)
         with b.loop(self.layers) as layer, b.loop(frame.end, start=frame.begin) as part:
             if self.trip:
                 odd = (address(frame, self.trip).view(np.int32).load() & 1).differs(0)
                 part = b.select(odd, frame.begin + frame.end - 1 - part, part)
-            with self._tiles_of(part) as (batch, tile, panel, within):
+            with self._tiles_of(part) as (batch, tile, panel, within), b.when(is_used(batch, tile * self.rows)):
                 first, column = tile * self.rows, panel * self.width
                 columns = open_columns(batch * self.layers + layer, column)
                 matrix = address(frame, self.lhs, batch * self.layers + layer)
@@ -203,7 +205,10 @@ class _Product:
     def _prefetcher(self, row: Pointer, columns: Columns, within: Expr, width: int) -> _Prefetch:
         """The next tile's rows and the next columns follow these in memory. Fetch a little of them at each step."""
         lines = ceil_divide(width, LINE)
-        share = ceil_divide(lines * LINE, self.block)  # All tiles of a block take part in fetching the columns.
+        # All tiles of a block take part in fetching the columns, or just the first where the others may be skipped.
+        helpers = min(self.block, _SURE_TILES) if self.output.epilogue.lives else self.block
+        share = ceil_divide(lines * LINE, helpers)
+        within = row.b.minimum(within, helpers - 1) if helpers < self.block else within
         # Weights lie in the order of their use, so a lead that passes the last columns serves the next layer.
         lead = max(lines * columns.line_stride, row.b.target.l2_bytes // 8 // columns.start.dtype.itemsize)
         next_columns = columns.start + lead + within * (share * self.steps)

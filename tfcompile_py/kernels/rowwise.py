@@ -110,7 +110,13 @@ class _RowKernel:
         return Formula(self.formula.steps[index : index + 1]).instructions > 3
 
     def emit(self, b: Builder, frame: Frame) -> None:
-        with b.loop(frame.end, start=frame.begin) as part:
+        def is_used(part: Expr) -> Expr:
+            group, piece = divmod(part, self.pieces)
+            if self.pieces > 1:
+                return self.finisher.is_used(frame, group, piece * self.width, count=self.width)
+            return self.finisher.is_used(frame, group * self.rows, count=self.rows)
+
+        with b.loop(frame.end, start=frame.begin) as part, b.when(is_used(part)):
             group, piece = divmod(part, self.pieces)
             # Past the end, the last row is made again.
             rows = [b.minimum(group * self.rows + turn, self.out.shape[0] - 1) for turn in range(self.rows)]

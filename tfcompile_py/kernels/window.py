@@ -133,12 +133,13 @@ class _WindowKernel:
             batch, y = divmod(row, self.down.outputs)
             first = b.maximum(frame.begin - flat * self.groups, 0)
             last = b.minimum(frame.end - flat * self.groups, self.groups)
+            is_used = self.output.finisher.is_used(frame, row, tile * self.pixels, count=self.pixels)
             if self.blank:
                 with b.when(self._reaches_outside(y * self.down.stride - self.down.before)):
                     b.clear(address(frame, self.blank), self.blank.nbytes, int(self.task.coding.left_zero))
             for pattern, alike in itertools.groupby(range(self.tiles), self._pattern):
                 tiles = list(alike)
-                with b.when((tile >= tiles[0]) & (tile <= tiles[-1])), b.loop(last, start=first) as group:
+                with b.when((tile >= tiles[0]) & (tile <= tiles[-1]) & is_used), b.loop(last, start=first) as group:
                     for count in extents(b, group, self.channels, self.vectors * self.lanes):
                         channel = group * (self.vectors * self.lanes)
                         self._tile(b, frame, pattern, batch, y, tile * self.pixels, channel, count)

@@ -31,8 +31,9 @@ def nearest_bytes(vectors: Sequence[Expr], zero: int, dtype: np.dtype, is_bounde
     words = [_nearest_words(x) for x in vectors]
     words += words[-1:] * (VECTORS - len(words))
     narrow = _narrow_on_arm if is_arm else _narrow_on_x86
-    halves = [narrow(*words[first : first + 2], _INT16) for first in (0, 2)]
-    packed = narrow(*(b.intrinsic("sadd.sat", half, zero) if zero else half for half in halves), dtype)
+    halves = [narrow(words[first], words[first + 1], _INT16) for first in (0, 2)]
+    low, high = (b.intrinsic("sadd.sat", half, zero) if zero else half for half in halves)
+    packed = narrow(low, high, dtype)
     if is_arm:
         return packed
     blocks = b.target.vector_bytes // 16  # x86 narrows within each block of 16 bytes.

@@ -106,6 +106,7 @@ def softmax_on_the_left(e: Editor, op: Op) -> Value | None:
 
     def is_softmax(value: Value) -> bool:
         value = next(e.views(value, RESHAPING)).buffer
+        value = filled.operands[1] if (filled := e.producer(value, "select")) else value
         masked = e.producer(value, "multiply")
         divides = (e.producer(x, "divide") for x in (masked.operands if masked else [value]))
         return any(divide and e.producer(divide.operands[0], "exponential") for divide in divides)

@@ -5,9 +5,12 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfcompile_py.ir import Op, Value
+from tfcompile_py.ir.view import View
 from tfcompile_py.ir.writer import Writer
 from tfcompile_py.passes.graph import RESHAPING
 from tfcompile_py.passes.rewriter import EMPTY, Editor, rewrites
+
+_LARGE_MASK = 1 << 10
 
 
 @rewrites("reshape", "convert", "slice", "dynamic_slice", "concatenate", "bitcast_convert")
@@ -146,3 +149,18 @@ def slice_before_reshape(e: Editor, op: Op) -> Value | None:
 
     starts, steps = per_axis(op.attributes["start_indices"], 0), per_axis(op.attributes["strides"], 1)
     return e.reshape(take(e, reshape.operands[0], starts, per_axis(op.result.shape, 1), steps), op.result.shape)
+
+
+@rewrites("and", "or", "not", "convert")
+def spread_masks_last(e: Editor, op: Op) -> Value | None:
+    """Attention's masks are alike for all heads, so work them out for one."""
+    if op.operands[0].dtype != bool or op.result.type.size < _LARGE_MASK:
+        return None
+    arrays = [e.array(operand) for operand in op.operands]
+    views = [next(e.views(x)) if a is None else View.of_array(a) for x, a in zip(op.operands, arrays, strict=True)]
+    varies = [any(run.stride for view in views for run in view.axes[axis]) for axis in range(len(op.result.shape))]
+    shape = tuple(size if is_varying else 1 for size, is_varying in zip(op.result.shape, varies, strict=True))
+    if shape == op.result.shape:
+        return None
+    small = e.again(op, *(take(e, operand, [0] * len(shape), shape) for operand in op.operands), shape=shape)
+    return e.broadcast(small, op.result.shape)

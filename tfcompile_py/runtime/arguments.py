@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from tfcompile_py.artifacts.wording import describe_shape
+from tfcompile_py.artifacts.wording import describe_named, describe_shape
 from tfcompile_py.errors import InputError
 from tfcompile_py.ir.signature import Port
 
@@ -91,15 +91,32 @@ def convert(value: Any, dtype: np.dtype, what: str) -> np.ndarray:
 def match_shapes(ports: Sequence[Port], feeds: Sequence[np.ndarray]) -> int | str:
     """Return the batch (1 if there is none), or else say why the feeds do not fit the ports."""
     batch, first = 1, None
+    named: dict[str, tuple[int, Port]] = {}
     for port, feed in zip(ports, feeds, strict=True):
         batched = port.shape[:1] == (-1,) and feed.ndim > 0
-        if feed.shape[batched:] != port.shape[batched:]:
+        if port.sizes and (misfit := _misfit_of_names(port, feed, named)):
+            return misfit
+        if not port.sizes and feed.shape[batched:] != port.shape[batched:]:
             return f"feed {port.name!r} takes shape {describe_shape(port.shape)}, not {describe_shape(feed.shape)}"
         if batched and first is None:
             batch, first = len(feed), port
         elif batched and first is not None and len(feed) != batch:
             return f"feed {port.name!r} has a batch of {len(feed)}, but feed {first.name!r} has one of {batch}"
     return batch
+
+
+def _misfit_of_names(port: Port, feed: np.ndarray, named: dict[str, tuple[int, Port]]) -> str | None:
+    """`named` gathers each name's size, and the first feed that has it."""
+    pairs = list(zip(port.named_shape, feed.shape, strict=False))
+    fits = all(0 < size <= own if name else size == own or own < 0 < size for (name, own), size in pairs)
+    if not fits or feed.ndim != len(port.shape):
+        floor = "" if feed.size else " with no size of 0"
+        return f"feed {port.name!r} takes shape {describe_named(port)}{floor}, not {describe_shape(feed.shape)}"
+    for (name, _), size in pairs:
+        known, first = named.setdefault(name, (size, port))
+        if name and size != known:
+            return f"{name!r} is {size} in feed {port.name!r}, but {known} in feed {first.name!r}"
+    return None
 
 
 def given_outputs(ports: Sequence[Port], out: Any) -> Sequence[Any]:

@@ -71,8 +71,8 @@ def fitting(routines: Sequence[Routine], values: Mapping[str, Any]) -> list[tupl
     calls, refusals = [], []
     for index, routine in enumerate(routines):
         try:
-            feeds = match_feeds(routine.signature.feeds, values)
-            batch = arguments.match_shapes(routine.signature.feeds, feeds)
+            feeds = match_feeds(routine.signature.tensors, values)
+            batch = arguments.match_shapes(routine.signature.tensors, feeds)
             if isinstance(batch, str):
                 raise InputError(batch)
             calls.append((index, batch, feeds))
@@ -87,6 +87,8 @@ def _converted(value: Any, port: Port) -> np.ndarray:
     what = f"feed {port.name!r}"
     if not isinstance(value, np.ndarray):
         array = arguments.convert(value, port.dtype, what)
+        if port.sizes:
+            return array
         # Typed values may leave out the brackets.
         row = math.prod(size for size in port.shape if size >= 0)
         fits = row and array.size % row == 0 if -1 in port.shape else array.size == row

@@ -7,6 +7,7 @@ import numpy as np
 
 from tfcompile_py.artifacts.wording import describe_shape
 from tfcompile_py.errors import InputError
+from tfcompile_py.ir.lengths import with_sizes
 from tfcompile_py.runtime import arguments, memory
 from tfcompile_py.runtime.engine import Engine
 from tfcompile_py.runtime.results import Results, results_type
@@ -18,8 +19,8 @@ class Caller:
         routines = enumerate(engine.artifact.layout.routines)
         self.signatures = {index: routine.signature for index, routine in routines if routine.key == key}
         first = next(iter(self.signatures.values()))
-        self._feeds = first.feeds
-        self._takes_out = all(port.name != "out" for port in first.feeds)
+        self._feeds = first.tensors
+        self._takes_out = all(port.name != "out" for port in first.tensors)
         self.results_type = results_type(tuple(port.name for port in first.fetches))
 
     def __call__(self, /, *positional: Any, **named: Any) -> Results:
@@ -41,24 +42,26 @@ class Caller:
             # Generated code uses its outputs as scratch space while it still reads its inputs.
             feeds = [feed.copy() if np.may_share_memory(feed, fetch) else feed for feed in feeds]
             fetches.append(fetch)
+        if self.signatures[index].sizes:
+            feeds = with_sizes(self.signatures[index], feeds)
         return self.results_type(self._engine.run(index, batch, feeds, fetches))
 
     def _select(self, feeds: Sequence[np.ndarray]) -> tuple[int, int]:
         """Return the routine that takes these shapes, and the batch."""
         for index, signature in self.signatures.items():
-            outcome = arguments.match_shapes(signature.feeds, feeds)
+            outcome = arguments.match_shapes(signature.tensors, feeds)
             if isinstance(outcome, int):
                 return index, outcome
         if len(self.signatures) > 1:
-            offered = "; ".join(self._shapes(signature.feeds) for signature in self.signatures.values())
+            offered = "; ".join(self._shapes(signature.tensors) for signature in self.signatures.values())
             outcome = f"the model was not compiled for {self._shapes(feeds)}. It takes: {offered}"
         raise InputError(f"{outcome}{self._batch_advice(feeds)}")
 
     def _batch_advice(self, feeds: Sequence[np.ndarray]) -> str:
         """Say something if the feeds would fit but for a first size that they share."""
         for index, signature in self.signatures.items():
-            obstacle = self._engine.artifact.layout.routines[index].batch_obstacle
-            wrong = [(p, x) for p, x in zip(signature.feeds, feeds, strict=True) if x.shape != p.shape]
+            obstacle = "" if signature.sizes else self._engine.artifact.layout.routines[index].batch_obstacle
+            wrong = [(p, x) for p, x in zip(signature.tensors, feeds, strict=True) if x.shape != p.shape]
             fits = all(x.ndim == len(p.shape) and x.shape[1:] == p.shape[1:] and -1 not in p.shape for p, x in wrong)
             if obstacle and fits and len(counts := {len(x) for _, x in wrong}) == 1 and 0 not in counts:
                 return (

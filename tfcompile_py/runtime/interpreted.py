@@ -6,6 +6,7 @@ import numpy as np
 
 from tfcompile_py.abi import Routine
 from tfcompile_py.artifacts.artifact import Artifact
+from tfcompile_py.ir import lengths
 from tfcompile_py.ir.program import Program
 from tfcompile_py.runtime.engine import Engine, leading_part
 
@@ -60,7 +61,7 @@ class ProgramEngine(Engine):
     ) -> list[np.ndarray]:
         routine, runners = self.artifact.layout.routines[index], self._runners[index]
         signature, filled = routine.signature, list(fetches)
-        start = 0
+        feeds, start = lengths.padded(signature, feeds), 0
         # Even an empty batch runs once, for the fetches that do not have the batch.
         while start < max(batch, 1):
             size = min((size for size in runners if size >= batch - start), default=max(runners))
@@ -70,7 +71,9 @@ class ProgramEngine(Engine):
             results = self._run_once(routine, runners[size], piece)
             for place, (port, result) in enumerate(zip(signature.fetches, results, strict=True)):
                 if -1 in port.shape:
-                    fetches[place][rows] = result[: batch - start]
+                    if port.bounded:
+                        filled[place] = leading_part(fetches[place], (batch, *result.shape[1:]))
+                    filled[place][rows] = result[: batch - start]
                 else:
                     filled[place] = leading_part(fetches[place], result.shape) if port.bounded else fetches[place]
                     filled[place][...] = result

@@ -51,7 +51,7 @@ class Model:
     @property
     def feeds(self) -> tuple[Port, ...]:
         """Each has a `name`, `dtype` and `shape`, where -1 is the batch. With several shapes, these are the first."""
-        return self._variants[0].feeds
+        return self._variants[0].tensors
 
     @property
     def fetches(self) -> tuple[Port, ...]:
@@ -89,7 +89,7 @@ class Model:
     def __repr__(self) -> str:
         artifact = self._engine.artifact
         calls = [
-            f"{routine.key}({_ports(routine.signature.feeds)}) -> ({_ports(routine.signature.fetches)})"
+            f"{routine.key}({_ports(routine.signature.tensors)}) -> ({_ports(routine.signature.fetches)})"
             for routine in sorted(artifact.layout.routines, key=lambda routine: routine.key != self._key)
         ]
         where = f"native code for {describe_target(artifact.targets)}" if self.backend == "native" else self.backend

@@ -112,7 +112,7 @@ class NativeEngine(Engine):
         routes = []
         for index in indices:
             signature, work = self._layout.routines[index].signature, self.artifact.work[index]
-            if not any(port.bounded for port in signature.fetches):
+            if not signature.sizes and not any(port.bounded for port in signature.fetches):
                 brief_rows = 0 if work is None else _BRIEF_WORK // max(work, 1)
                 routes.append(entry.Route(index, signature, self._state_addresses(index), brief_rows))
         if not routes or not _HAS_GIL:

@@ -23,14 +23,14 @@ def sort_samples(given: Sequence[Any], signatures: Sequence[Signature]) -> list[
         refusals = []
         for signature, samples in zip(signatures, fitting, strict=True):
             try:
-                samples += _checked(signature.feeds, values, may_be_stacked)
+                samples += _checked(signature.tensors, values, may_be_stacked)
             except InputError as refusal:
                 refusals.append(str(refusal))
         if len(refusals) == len(signatures):
             raise ConfigError(f"calibration {label}: {'; '.join(dict.fromkeys(refusals))}")
     for signature, samples in zip(signatures, fitting, strict=True):
         if not samples:
-            feeds = ", ".join(f"{port.name!r} {describe_type(port)}" for port in signature.feeds)
+            feeds = ", ".join(f"{port.name!r} {describe_type(port)}" for port in signature.tensors)
             raise ConfigError(
                 f"calibration is empty: there is no sample for feed {feeds}. "
                 "Give some, or leave it out to have ranges taken at run time"

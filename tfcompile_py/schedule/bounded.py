@@ -1,5 +1,6 @@
 """Return a bounded fetch as two static results, because XLA's own form is larger than the caller's buffer."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -13,7 +14,7 @@ def split_bounded(writer: Writer, fetch: Value) -> tuple[Value, Value]:
     padded, sizes = _unbounded(writer, fetch)
     entries = [writer.op("reshape", size, shape=[1]) for size in sizes]
     shape = writer.op("concatenate", *entries, shape=[len(sizes)], dimension=0)
-    has_gaps = fetch.type.size and any(axis > 0 for axis in fetch.type.bounded)
+    has_gaps = fetch.type.size and any(math.prod(fetch.shape[:axis]) > 1 for axis in fetch.type.bounded)
     return _pack(writer, padded, sizes) if has_gaps else padded, shape
 
 

@@ -15,6 +15,7 @@ from tfcompile_py.frontends.protocol import RowProof, Source
 from tfcompile_py.ir.program import Program
 from tfcompile_py.ir.signature import Port, Signature
 from tfcompile_py.options import Options, Shape
+from tfcompile_py.variants import named_sizes
 
 # A batch saves time by sharing each weight among its rows, until its intermediate results fall out of the cache.
 _DEFAULT_BATCH_SIZES = (1, 8, 64)
@@ -56,7 +57,7 @@ def lower_variants(sources: Mapping[str, Source], options: Options) -> list[Vari
     """Lower each signature of a model, given by its key, at each of its shapes."""
     symbols = signature_symbols(options.prefix, list(sources))
     jobs = []
-    for key, alternatives in _shapes_by_signature(sources, options.shapes).items():
+    for key, alternatives in _shapes_by_signature(sources, named_sizes.bounded_shapes(options)).items():
         source = sources[key]
         shape_sets = [_with_open_batch(source, shapes, options) for shapes in _shape_sets(alternatives)]
         jobs.append((_Lowering(options, key, symbols[key], source), shape_sets))
@@ -136,13 +137,15 @@ class _Lowering:
     def variants(self, shapes: Mapping[str, Shape]) -> list[Variant]:
         """One variant, or one for each batch size unless the rows of a batch are proved independent."""
         smallest = min(self.options.batch_sizes, default=1)
+        named_sizes.check_source(self.source, shapes)
         first = self._lower(shapes, smallest)
+        named_sizes.check_program(first)
         if not _has_batch(shapes):
             return [self._fixed(first)]
         programs = {smallest: first} | {size: self._lower(shapes, size) for size in self.options.batch_sizes[1:]}
         proof = self._prove_rows(shapes)
         try:
-            further = () if self.options.batch_sizes else _default_batch_sizes(first)[1:]
+            further = () if self.options.batch_sizes or first.signature.sizes else _default_batch_sizes(first)[1:]
             programs |= {size: self._lower(shapes, size) for size in further}
             obstacle = proof.obstacle or _misfit(programs, proof)
         except Error as error:
@@ -150,9 +153,11 @@ class _Lowering:
         if not obstacle:
             routine = Routine(self.key, self.symbol, _open_batch(first.signature, shapes, proof), tuple(programs))
             return [Variant(routine, tuple(programs.values()), self.source, proof.landmarks)]
+        advice = "Choose the sizes with --batch_sizes (batch_sizes="
+        advice = "Choose another in --shape (shapes=" if first.signature.sizes else advice
         warnings.warn(
             f"only batches of exactly {', '.join(map(str, programs))} are compiled, because {obstacle}. "
-            "Choose the sizes with --batch_sizes (batch_sizes= in Python)",
+            f"{advice} in Python)",
             stacklevel=2,
         )
         return [self._fixed(program, obstacle) for program in programs.values()]
@@ -163,7 +168,7 @@ def _misfit(programs: Mapping[int, Program], proof: RowProof) -> str | None:
     for size, program in programs.items():
         fetches = zip(program.signature.fetches, programs[min(programs)].signature.fetches, proof.has_rows, strict=True)
         for port, first, has_rows in fetches:
-            if has_rows and port.bounded:
+            if has_rows and port.bounded and not named_sizes.follows_from_sizes(program):
                 return f"the size of a row of fetch {port.name!r} depends on data"
             if port.shape != ((size, *first.shape[1:]) if has_rows else first.shape):
                 return f"fetch {port.name!r} has the shape {list(port.shape)} for a batch of {size}"

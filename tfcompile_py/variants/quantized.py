@@ -10,7 +10,7 @@ import numpy as np
 
 from tfcompile_py.errors import ConfigError
 from tfcompile_py.frontends.protocol import Arrays, Dump, Judge
-from tfcompile_py.ir import Program
+from tfcompile_py.ir import Program, lengths
 from tfcompile_py.options import Options
 from tfcompile_py.passes.quantizing import Recipe, is_quantized, quantize_program, to_integers
 from tfcompile_py.passes.quantizing.quantizer import matches
@@ -73,7 +73,7 @@ class QuantizedSource:
         assert self.plain.source
         feeds = program.signature.feeds
         same = (each for each in self.plain.programs if each.signature.feeds == feeds)
-        return next(same, None) or self.plain.source.lower({port.name: port.shape for port in feeds})
+        return next(same, None) or self.plain.source.lower(lengths.shapes_for(program.signature))
 
     def judge(self, program: Program) -> AbstractContextManager[Judge]:
         assert self.plain.source
@@ -85,8 +85,12 @@ class QuantizedSource:
         return in_integers(program, self.options, recipe is not None)
 
     def feeds_for(self, program: Program) -> Iterator[Arrays]:
-        """The samples, cut up or repeated to fill the program's batch."""
-        is_open = [port.shape[:1] == (-1,) for port in self.plain.routine.signature.feeds]
+        """The samples, cut up or repeated to fill the program's batch and its bounds."""
+        for feeds in self._batches_for(program):
+            yield lengths.padded(program.signature, lengths.with_sizes(program.signature, feeds), "wrap")
+
+    def _batches_for(self, program: Program) -> Iterator[Arrays]:
+        is_open = [port.shape[:1] == (-1,) for port in self.plain.routine.signature.tensors]
         if not any(is_open):
             yield from self.samples
             return

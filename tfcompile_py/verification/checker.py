@@ -14,6 +14,7 @@ from tfcompile_py.interpreter import measures
 from tfcompile_py.ir import Op, Program, Value
 from tfcompile_py.ir.dataflow import dependents
 from tfcompile_py.ir.dtypes import is_inexact
+from tfcompile_py.ir.lengths import trimmed
 from tfcompile_py.options import Options
 from tfcompile_py.runtime import array_files, backends
 from tfcompile_py.runtime.model import Model
@@ -122,7 +123,7 @@ class _Checker:
         model.reset()
         state = zip(signature.variables, trial.arguments[len(signature.feeds) :], strict=True)
         model.state.update({variable.name: value for variable, value in state if value is not variable.initial})
-        feeds = trial.arguments[: len(signature.feeds)]
+        feeds = trimmed(signature, trial.arguments)[: len(signature.tensors)]
         fetches = trial.stream.call(model, feeds) if trial.stream else model(*feeds)
         return [*fetches, *(model.state[variable.name] for variable in signature.written)]
 

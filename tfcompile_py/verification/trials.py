@@ -11,8 +11,9 @@ import numpy as np
 from tfcompile_py.errors import GraphError
 from tfcompile_py.frontends.protocol import Arrays, Judge, Source
 from tfcompile_py.interpreter.sampling import sample_arguments
-from tfcompile_py.ir import Program
+from tfcompile_py.ir import Program, lengths
 from tfcompile_py.ir.dataflow import dependents
+from tfcompile_py.ir.signature import Signature
 from tfcompile_py.runtime import array_files
 from tfcompile_py.variants.lowering import Variant
 from tfcompile_py.variants.quantized import QuantizedSource
@@ -64,11 +65,21 @@ def make_trials(variants: Sequence[Variant], inputs: Mapping[str, Any] | None, s
         program = _program_for(variant.source, variant, batch)
         with variant.source.judge(program) as judge:
             answer = partial(_trial, judge, variant.routine.key, program)
-            fixed = variant.source.customary_feeds() | dict(enumerate(feeds))
-            for _ in range(_CALLS_WITH_STATE if program.signature.written else 1):
-                trial = _first_accepted(answer, sample_arguments(program, generator, fixed))
-                yield trial
-                fixed |= _state_after(trial)
+            for given in _with_lengths(program.signature, feeds, generator):
+                fixed = variant.source.customary_feeds() | given
+                for _ in range(_CALLS_WITH_STATE if program.signature.written else 1):
+                    trial = _first_accepted(answer, sample_arguments(program, generator, fixed))
+                    yield trial
+                    fixed |= _state_after(trial)
+
+
+def _with_lengths(signature: Signature, feeds: Arrays, generator: np.random.Generator) -> list[dict[int, np.ndarray]]:
+    """By position, the feeds that each call is given. Named sizes are tried at their bounds and below."""
+    if feeds or not signature.sizes:
+        return [dict(enumerate(lengths.padded(signature, lengths.with_sizes(signature, feeds)) if feeds else []))]
+    bounds = np.array([port.bound for port in signature.sizes], np.int32)
+    choices = (bounds, bounds - 1, generator.integers(bounds // 2, bounds, dtype=np.int32))
+    return [{index: np.array(size) for index, size in enumerate(sizes, len(signature.tensors))} for sizes in choices]
 
 
 def _stream_trial(variant: Variant, inputs: Mapping[str, Any] | None, generator: np.random.Generator) -> Trial:
@@ -98,8 +109,7 @@ def _program_for(source: Source, variant: Variant, batch: int) -> Program:
     sizes = variant.routine.batch_sizes or (batch,)
     if batch in sizes:
         return variant.programs[sizes.index(batch)]
-    shapes = {port.name: [batch if n < 0 else n for n in port.shape] for port in variant.routine.signature.feeds}
-    return source.lower(shapes)
+    return source.lower(lengths.shapes_for(variant.routine.signature, batch))
 
 
 def _trial(judge: Judge, key: str, program: Program, arguments: Arrays) -> Trial:

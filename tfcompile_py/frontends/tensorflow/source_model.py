@@ -3,11 +3,12 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from tfcompile_py.errors import ConfigError
-from tfcompile_py.frontends.config import checked_shape, format_shape, shape_fits
+from tfcompile_py.frontends.config import TYPE_NUMBERS, checked_shape, format_shape, shape_fits
 from tfcompile_py.frontends.protocol import Dump, RowProof
 from tfcompile_py.frontends.tensorflow import bridge, graphs, refusals, rows, weights
 from tfcompile_py.frontends.tensorflow.reference import Reference
@@ -16,14 +17,30 @@ from tfcompile_py.frontends.tensorflow.source import Input
 from tfcompile_py.frontends.tensorflow.specialize import specialize
 from tfcompile_py.frontends.tensorflow.variables import Variables
 from tfcompile_py.host.xla_flags import xla_flags_hidden
+from tfcompile_py.ir.lengths import Named, names_in, size_ports, trimmed
 from tfcompile_py.ir.measuring import check_limits
 from tfcompile_py.ir.program import Program, TensorType
 from tfcompile_py.ir.signature import Port, Signature
 from tfcompile_py.limits import Limits
 
 
+class _DenseReference(Reference):
+    """Takes the padded arguments of a program with named sizes."""
+
+    def __init__(self, signature: Signature, *rest: Any) -> None:
+        super().__init__(*rest)
+        self._signature = signature
+
+    def answer(self, arguments: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return super().answer(trimmed(self._signature, arguments))
+
+    def observe(self, arguments: Sequence[np.ndarray]) -> dict[str, list[np.ndarray]]:
+        return {}  # Its tensors cannot be matched with padded ones.
+
+
 class SourceModel:
     judge_name = "TensorFlow"
+    takes_named_sizes = True
 
     def __init__(
         self, request: Request, original: Selection, frozen: Selection, variables: Variables, limits: Limits
@@ -77,10 +94,13 @@ class SourceModel:
     @xla_flags_hidden()
     def prove_rows(self, shapes: Mapping[str, Sequence[int]]) -> RowProof:
         given = [shapes.get(feed.name, [size or 0 for size in feed.shape or ()]) for feed in self.feeds]
-        return rows.prove_rows(self._frozen, given, [fetch.name for fetch in self.fetches])
+        unknown = [[None if isinstance(size, Named) else size for size in shape] for shape in given]
+        return rows.prove_rows(self._frozen, unknown, [fetch.name for fetch in self.fetches])
 
     def judge(self, program: Program | None = None) -> Reference:
         """Start TensorFlow on the nodes as the model has them, which take any shapes."""
+        if program and program.signature.sizes:
+            return _DenseReference(program.signature, self._original, self._state, self._frozen_values)
         return Reference(self._original, self._state, self._frozen_values)
 
     def customary_feeds(self) -> dict[int, np.ndarray]:
@@ -92,11 +112,16 @@ class SourceModel:
     def _specialized(self, feeds: Sequence[Port]) -> Selection:
         selection = self._frozen
         graph = graphs.prune(selection.graph, selection.feed_nodes + selection.roots)
+        sizes = {port.name: f"{graphs.RESERVED}named_size_{index}" for index, port in enumerate(feeds) if port.bound}
+        for name in sizes.values():
+            graphs.add_node(graph, name, "Placeholder", [], dtype=graphs.type_attr(TYPE_NUMBERS[np.dtype(np.int32)]))
+        selection = replace(selection, feed_nodes=(*selection.feed_nodes, *sizes.values()))
         shapes = dict(zip(selection.feed_nodes, feeds, strict=True))
         for node in graph.node:
             if node.name in shapes:
                 node.attr["shape"].CopyFrom(graphs.shape_attr(shapes[node.name].shape))
-        graph, problems = specialize(graph, selection.roots, self._limits)
+        named = {node: [*map(sizes.get, port.sizes)] for node, port in shapes.items() if port.sizes}
+        graph, problems = specialize(graph, selection.roots, self._limits, named)
         if problems:
             raise refusals.unsupported(self._original.graph, selection.roots, problems)
         large = dict(selection.weights)
@@ -107,9 +132,13 @@ class SourceModel:
 
     def _feed_ports(self, shapes: Mapping[str, Sequence[int]]) -> tuple[Port, ...]:
         chosen = {feed.name: feed.shape for feed in self.feeds}
+        names = {self._feed(key).name: names_in(given) for key, given in shapes.items()}
         for key, given in shapes.items():
             feed = self._feed(key)
-            chosen[feed.name] = shape = checked_shape(given, f"feed '{feed.name}'")
+            chosen[feed.name] = shape = checked_shape([*map(int, given)], f"feed '{feed.name}'")
+            for name, size in zip(names[feed.name], feed.shape or (), strict=False):
+                if name and size is not None:
+                    raise ConfigError(f"feed '{feed.name}' fixes '{name}' at {size}; write that number in its shape")
             if shape is None or not shape_fits(shape, feed.shape):
                 raise ConfigError(
                     f"feed '{feed.name}' has shape {format_shape(feed.shape)}, which {format_shape(shape)} does not fit"
@@ -130,5 +159,5 @@ class SourceModel:
             sizes = tuple(size or 0 for size in chosen[feed.name] or ())
             size = math.prod(filter(None, sizes)) * feed.dtype.itemsize
             self._limits.check("tensor_bytes", size, f"feed '{feed.name}', {TensorType(sizes, feed.dtype)},")
-            ports.append(Port(feed.name, sizes, feed.dtype, feed.tensor, feed.named))
-        return tuple(ports)
+            ports.append(Port(feed.name, sizes, feed.dtype, feed.tensor, feed.named, sizes=names.get(feed.name, ())))
+        return (*ports, *size_ports(ports))

@@ -16,8 +16,8 @@ from tfcompile_py.frontends.tensorflow.rows.walk import Walk
 from tfcompile_py.frontends.tensorflow.selection import Selection
 
 
-def prove_rows(selection: Selection, shapes: Sequence[Sequence[int]], fetches: Sequence[str]) -> RowProof:
-    """`shapes` are those of the feeds, with -1 first for the batch, and `fetches` are names for the messages."""
+def prove_rows(selection: Selection, shapes: Sequence[Sequence[int | None]], fetches: Sequence[str]) -> RowProof:
+    """`shapes` are those of the feeds, with -1 first for the batch and None for any size. `fetches` are names."""
     graph = graphs.prune(selection.graph, selection.feed_nodes + selection.roots)
     feeds = dict(zip(selection.feed_nodes, map(tuple, shapes), strict=True))
     has_rows: tuple[bool, ...] = ()
@@ -27,7 +27,8 @@ def prove_rows(selection: Selection, shapes: Sequence[Sequence[int]], fetches: S
         has_rows = tuple(isinstance(fact, Tensor) and bool(fact.rows) for fact in results)
         obstacles = [*walk.effects, *filter(None, map(_obstacle, fetches, results))]
         if not obstacles and walk.notes.asks_if_empty:
-            empty = Walk(graph, {name: Tensor(tuple(max(size, 0) for size in shape)) for name, shape in feeds.items()})
+            shapes_when_empty = {name: tuple(size and max(size, 0) for size in shape) for name, shape in feeds.items()}
+            empty = Walk(graph, {name: Tensor(shape) for name, shape in shapes_when_empty.items()})
             if not all(map(_is_empty, results, empty.fetch(selection.fetch_nodes))):
                 obstacles.append(f"{walk.notes.asks_if_empty} treats an empty batch differently")
     except (Error, RecursionError) as error:  # In a branch that the compiled sizes do not take.
@@ -35,7 +36,7 @@ def prove_rows(selection: Selection, shapes: Sequence[Sequence[int]], fetches: S
     return RowProof(obstacles[0] if obstacles else None, has_rows, tuple(sorted(walk.notes.landmarks)))
 
 
-def _feed(shape: tuple[int, ...]) -> Tensor:
+def _feed(shape: tuple[int | None, ...]) -> Tensor:
     return Tensor((BATCH, *shape[1:]), Rows(0)) if shape[:1] == (-1,) else Tensor(shape)
 
 

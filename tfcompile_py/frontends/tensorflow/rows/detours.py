@@ -4,11 +4,11 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
-from tfcompile_py.frontends.rows import Flaw, Rows
+from tfcompile_py.frontends.rows import SIZED, Flaw, Rows
 from tfcompile_py.frontends.tensorflow.rows import shaping
 from tfcompile_py.frontends.tensorflow.rows.axes import ELEMENTWISE
 from tfcompile_py.frontends.tensorflow.rows.calls import Call
-from tfcompile_py.frontends.tensorflow.rows.facts import Tensor, holding, is_shared
+from tfcompile_py.frontends.tensorflow.rows.facts import BATCH, Size, Tensor, holding, is_shared
 
 Outputs = list[Any] | None
 _WITH_AXES_LAST = ("ConcatV2", "Max", "Mean", "Min", "Sum", "ExpandDims")
@@ -29,8 +29,16 @@ class _AtLeast(Flaw):
     is_pinched: bool = False
 
 
+class _BatchTimes(Flaw):
+    """The batch size times a number that is unknown, but has nothing to do with it."""
+
+
+class _Stacked(Flaw):
+    """A matrix in which each row of the batch has equally many consecutive rows."""
+
+
 def follow(call: Call, on_tensors: Callable[[Call], list[Any]]) -> Outputs:
-    return _pinched(call, on_tensors) or _squeezed(call, on_tensors)
+    return _pinched(call, on_tensors) or _squeezed(call, on_tensors) or _stacked(call)
 
 
 def _pinched(call: Call, on_tensors: Callable[[Call], list[Any]]) -> Outputs:
@@ -82,3 +90,31 @@ def _squeezed(call: Call, on_tensors: Callable[[Call], list[Any]]) -> Outputs:
     if not counts_from_end:
         return None
     return [replace(squeezed[0], otherwise=x) if isinstance(x, Tensor) else x for x in on_tensors(whole)]
+
+
+def _stacked(call: Call) -> Outputs:
+    """A dense layer folds the batch and an unknown length into one axis, multiplies, and unfolds them."""
+    if not call.inputs or not all(isinstance(fact, Tensor) for fact in call.inputs[1:]):
+        return None
+    first, *others = call.inputs
+    if isinstance(first, Tensor) and call.op in ("Prod", "Mul") and all(x.is_small for x in call.inputs):
+        is_whole_product = call.rank() == 1 and others[0].table.size == 1 and not call.attr("keep_dims").b
+        is_one_number = first.dims == others[0].dims == () if call.op == "Mul" else is_whole_product
+        factors = [*call.entries(0), *(call.entries(1) if call.op == "Mul" else ())]
+        if is_one_number and None in factors and [x for x in factors if isinstance(x, Size | Flaw)] == [BATCH]:
+            return [holding(_BatchTimes(call.blame(SIZED).reason))]
+    if call.op == "Reshape" and others[0].is_small and len(sizes := call.entries(1)) > 1:
+        if any(isinstance(size, Size | Flaw) for size in sizes[1:]):
+            return None
+        if isinstance(first, _Stacked) and sizes[0] == BATCH:
+            return [Tensor(tuple(None if size == -1 else size for size in sizes), Rows(0))]
+        has_rows = isinstance(first, Tensor) and first.rows == Rows(0) and first.dims[0] == BATCH and None in first.dims
+        if has_rows and len(sizes) == 2:
+            keeps_columns = sizes[0] == -1 and sizes[1] is not None and sizes[1] == first.dims[-1]
+            if keeps_columns or isinstance(sizes[0], _BatchTimes):
+                return [_Stacked(call.blame(SIZED).reason)]
+    if not isinstance(first, _Stacked) or not all(is_shared(x) and x.shape is not None for x in others):
+        return None
+    is_elementwise = call.op in ("BiasAdd", *ELEMENTWISE) and all(len(x.dims) < 2 for x in others)
+    is_product = call.op == "MatMul" and not call.attr("transpose_a").b
+    return [_Stacked(first.reason)] if is_elementwise or is_product else None

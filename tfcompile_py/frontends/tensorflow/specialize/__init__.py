@@ -5,7 +5,7 @@ If and While, lists become tensors, the rules of `expansions` replace ops, and t
 run-time sizes with padding. What no result needs is dropped.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from tfcompile_py.errors import LimitError
 from tfcompile_py.frontends.tensorflow import graphs, op_defs
@@ -35,11 +35,14 @@ def size_node(kept: str, axis: int) -> str:
     return f"{graphs.RESERVED}size_{axis}/{kept}"
 
 
-def specialize(graph: GraphDef, keep: Sequence[str], limits: Limits) -> tuple[GraphDef, list[Problem]]:
+def specialize(
+    graph: GraphDef, keep: Sequence[str], limits: Limits, named: Mapping[str, Sequence[str | None]] | None = None
+) -> tuple[GraphDef, list[Problem]]:
     """Return the new graph, or an empty one and every node that cannot be compiled.
 
     `graph` is pruned, and its feeds are Placeholders with static shapes. These and the VarHandleOps keep their names.
     So do the nodes in `keep`, with their first output, and each of them follows all writes to variables.
+    For some feeds, `named` has the feed that holds the live size of each axis, or None for a fixed one.
     An output with run-time sizes is padded to its bounds; see `size_node`.
     Raises GraphError for malformed control flow and for shapes that an op rejects.
     """
@@ -50,6 +53,7 @@ def specialize(graph: GraphDef, keep: Sequence[str], limits: Limits) -> tuple[Gr
     try:
         with trace.as_default():
             tracer = Tracer(trace, graph)
+            tracer.bound_feeds(named or {})
             results = tracer.fetch(read_graph(graph.node, functions, [Output(name) for name in fetched]))
         kept = dict(zip(fetched, map(data_of, results), strict=True))
         for name, result in zip(fetched, results, strict=True):

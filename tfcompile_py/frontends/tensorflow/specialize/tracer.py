@@ -1,7 +1,7 @@
 """Trace regions and library functions into the scratch graph."""
 
 from collections import ChainMap
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any
 
@@ -57,6 +57,18 @@ class Tracer:
                 trace.origin = Origin(node.name, node.op)
                 self.argument_values[node.name] = outputs = trace_op(node, op_defs.op_def(node, {}), [])
                 self.arguments.append(trace.step_of(outputs[0]))
+
+    def bound_feeds(self, named: Mapping[str, Sequence[str | None]]) -> None:
+        sizes: dict[str, tf.Tensor] = {}
+        for feed, holders in named.items():
+            (data,) = self.argument_values[feed]
+            assert isinstance(data, tf.Tensor)
+            axes = list(zip(holders, data.shape.as_list(), strict=True))
+            self.trace.origin = Origin(feed, "Placeholder")
+            for holder, bound in axes:
+                if holder and holder not in sizes:  # The limits tell what the size can be; callers keep within them.
+                    sizes[holder] = tf.minimum(tf.maximum(self.argument_values[holder][0], 1), bound)
+            self.argument_values[feed] = [Padded(data, tuple(sizes[holder] if holder else n for holder, n in axes))]
 
     def fetch(self, region: Region) -> list[Array]:
         results = self.run(region, [], ChainMap(), "")
