@@ -2,6 +2,7 @@
 
 import dataclasses
 import itertools
+import math
 import tempfile
 from pathlib import Path
 from typing import Any
@@ -15,7 +16,7 @@ from benchmarks.models import Model
 from benchmarks.peak import peak_flops
 from benchmarks.report import Table, megabytes, microseconds, ratio
 from benchmarks.suites import MISSING, OURS, Settings
-from benchmarks.timing import Call, race
+from benchmarks.timing import Call, check, race
 
 MODELS = (
     "resnet50",
@@ -76,7 +77,9 @@ def integers(settings: Settings) -> Table:
         rivals = _integer_peers(settings, model, samples)
         calls |= rivals
         errors = {title: _error(call, model, held_out, wanted) for title, call in calls.items()}
-        times = race(calls, model.expected(), settings.seconds, TOLERANCE)
+        for title in calls.keys() - rivals.keys():
+            check(title, calls[title], model.expected(), TOLERANCE)
+        times = race(calls, model.expected(), settings.seconds, math.inf)  # Some peers round a softmax to 1/256.
         fastest = min((times[title] for title in rivals), default=None)
         for title, time in times.items():
             lead = ratio(fastest / time) if fastest else MISSING

@@ -13,7 +13,7 @@ from tfcompile_py.ir.view import Axis, Run, View, innermost, offset_along
 from tfcompile_py.kernels.arithmetic import INT8, INT32, Bytes, Coding
 from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.formula import Formula
-from tfcompile_py.kernels.output import Output
+from tfcompile_py.kernels.output import Output, Place
 from tfcompile_py.kernels.panels import Packed, first_sums
 from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame, Phase
@@ -262,14 +262,16 @@ class _Waiting:
         b, product, output = self.b, self.product, self.product.output
         column = self.panel.get() * _WIDTH
         for width in extents(b, self.panel.get(), product.n, _WIDTH):
-            offsets = range(0, width, LINE)
-            together = max(output.finisher.together, min(output.epilogue.strands, 4), 2) // len(offsets)
+            together = max(output.finisher.together, min(output.epilogue.strands, 4), 2) // ceil_divide(width, LINE)
             with b.loop(stop, start=self.next.get(), step=together) as top:
-                places = []
-                for down in range(together):
-                    row = b.minimum(top + down, self.end.get() - 1)  # Past the end, the last row is made again.
-                    pointers = output.row(self.frame, self.batch.get(), row)
-                    sums = address(self.frame, product.sums, row - self.first.get() + MOST_ROWS)
-                    places += [output.place(pointers, column, at, (sums + at).load(LINE), width - at) for at in offsets]
-                output.finisher.store(places)
+                with b.when(output.finisher.is_used(self.frame, self.batch.get(), top, count=together)):
+                    rows = (top + down for down in range(together))
+                    output.finisher.store([place for row in rows for place in self._places(row, column, width)])
                 self.next.set(top + together)
+
+    def _places(self, row: Expr, column: Expr, width: int) -> list[Place]:
+        output = self.product.output
+        row = self.b.minimum(row, self.end.get() - 1)  # Past the end, the last row is made again.
+        pointers = output.row(self.frame, self.batch.get(), row)
+        sums = address(self.frame, self.product.sums, row - self.first.get() + MOST_ROWS)
+        return [output.place(pointers, column, at, (sums + at).load(LINE), width - at) for at in range(0, width, LINE)]

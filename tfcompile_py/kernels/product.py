@@ -178,13 +178,27 @@ class _Product:
                     each.columns(frame, batch, column) if each else None for each in (self.scales, self.first_sums)
                 )
                 for width in extents(b, panel, self.n, self.width):
-                    for rows in extents(b, tile, self.m, self.rows):
+                    for rows in self._heights(frame, batch, tile):
                         starts = [matrix + offset for offset in row_offsets(self.lhs.axes[1], first, rows, self.rows)]
                         prefetch = self._prefetcher(starts[0], columns, within, width)
                         sums = self._accumulate(starts, columns, scales, initial, width, prefetch)
                         lanes = self.result_lanes
                         results = TileResults(self.output, frame, batch, first, self.rows, column, width, lanes)
                         results.finish([_in_vectors(row, lanes) for row in sums], layer, self.layers)
+
+    def _heights(self, frame: Frame, batch: Expr, tile: Expr) -> Iterator[int]:
+        """Branch on the rows of a tile that exist, and on whether a run-time size uses only half of them."""
+        b, half = tile.b, ceil_divide(self.rows, 2)
+        for rows in extents(b, tile, self.m, self.rows):
+            if rows < self.rows or rows == 1 or not self.output.epilogue.lives:
+                yield rows
+                continue
+            is_whole = self.output.finisher.is_used(frame, batch, tile * rows + half, count=rows - half)
+            with b.either(is_whole) as (whole, halved):
+                with whole:
+                    yield rows
+                with halved:
+                    yield half
 
     @contextmanager
     def _tiles_of(self, part: Expr) -> Iterator[tuple[Expr, Expr, Expr, Expr]]:

@@ -158,6 +158,20 @@ def split_long_sum(e: Editor, op: Op) -> Value | None:
     return e.reshape(e.reduce("add", e.reshape(partial, (before, size // rows, after)), 0, [1]), op.result.shape)
 
 
+@rewrites("reduce")
+def split_scattered_extreme(e: Editor, op: Op) -> Value | None:
+    """Kernels reduce only neighbouring axes, so take the last by itself."""
+    (operand, *start), axes, name = op.operands, op.attributes["dimensions"], combiner(op)
+    last = len(operand.shape) - 1
+    if not is_float(op) or name not in ("maximum", "minimum") or last not in axes:
+        return None
+    if operand.shape[last] < 8 or reduced_span(op):
+        return None
+    rows = e.op("reduce", operand, *start, regions=op.regions, dimensions=(last,))
+    others = tuple(axis for axis in axes if axis != last)
+    return e.op("reduce", rows, *start, regions=[e.combiner(name, operand.dtype)], dimensions=others)
+
+
 @rewrites("slice")
 def slice_before_elementwise(e: Editor, op: Op) -> Value | None:
     """Compute only the elements that are kept."""
