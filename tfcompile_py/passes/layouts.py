@@ -63,8 +63,8 @@ def _turned_around(e: Editor, op: Op) -> Value:
 
 @rewrites(*ELEMENTWISE, "concatenate")
 def sink_through_elementwise(e: Editor, op: Op) -> Value | None:
-    if op.result.dtype == np.int32:  # Integer products read their bytes through a transpose, but not after one.
-        return None
+    if op.name == "convert" and op.result.dtype == np.int32 and op.operands[0].dtype.itemsize == 1:
+        return None  # Integer products read their bytes through a transpose, but not after one.
     rest = [v for v in op.operands if not e.is_known(v) and not e.producer(v, "broadcast_in_dim")]
     sources = [e.producer(value, "transpose") for value in rest]
     permutations = {source and source.attributes["permutation"] for source in sources}
