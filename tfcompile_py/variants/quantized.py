@@ -4,6 +4,7 @@ import difflib
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -60,7 +61,7 @@ class QuantizedSource:
     def __getattr__(self, name: str) -> Any:
         return getattr(self.plain.source, name)
 
-    @property
+    @cached_property
     def recipe(self) -> Recipe | None:
         weight_type = self.options.weight_type or self.options.activation_type
         return Recipe(weight_type, bool(self.options.activation_type), self.options.keep_float) if weight_type else None

@@ -146,3 +146,14 @@ def test_samples_come_as_lists_mappings_files_and_folders(tmp_path):
         for form in forms
     )
     assert all(np.array_equal(first, other) for other in others)
+
+
+def test_biases_make_up_for_rounded_weights():
+    """All the weights but one round to zero, and the inputs are far from it."""
+    weights = np.full((200, 16), 0.003, np.float32)
+    weights[0] = 1
+    samples = [[np.random.default_rng(seed).uniform(0.9, 1, (4, 200)).astype(np.float32)] for seed in range(4)]
+    model = tfcompile_py.compile(
+        exported(lambda x: x @ weights + 1, (4, 200)), activation_type="int8", calibration=samples[1:]
+    )
+    np.testing.assert_allclose(model(*samples[0])[0], samples[0][0] @ weights + 1, atol=0.02)

@@ -12,7 +12,7 @@ from numpy.typing import DTypeLike
 from tfcompile_py.ir import Block, Program
 from tfcompile_py.passes import simplify
 from tfcompile_py.passes.arithmetic import split_long_sum
-from tfcompile_py.passes.quantizing.calibration import Arrays, find_ranges
+from tfcompile_py.passes.quantizing.calibration import Arrays, observe
 from tfcompile_py.passes.quantizing.lowering import Lowering
 from tfcompile_py.passes.quantizing.quantizer import Quantizer, Ranges, Recipe
 from tfcompile_py.passes.weights import gate_weights
@@ -58,4 +58,4 @@ def each_layer_alone(program: Program, recipe: Recipe, samples: Iterable[Arrays]
 def _calibrated(program: Program, recipe: Recipe, samples: Iterable[Arrays]) -> tuple[Quantizer, Ranges]:
     simple = with_body(program, simplified(program))
     quantizer = Quantizer(simple.body, recipe)
-    return quantizer, find_ranges(simple, quantizer.measured, samples) if quantizer.measured else {}
+    return quantizer, observe(simple, quantizer.measured, samples) if quantizer.measured else {}

@@ -1,6 +1,7 @@
-"""Find the ranges of tensors by running the float program on samples."""
+"""Find the ranges and the means of tensors by running the float program on samples."""
 
 from collections.abc import Collection, Iterable, Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -23,11 +24,16 @@ def run_in_turn(program: Program, samples: Iterable[Arrays], watch: Watcher | No
         yield results[: len(signature.fetches)]
 
 
-def find_ranges(
-    program: Program, wanted: Collection[Value], samples: Iterable[Arrays]
-) -> dict[Value, tuple[float, float]]:
-    """A tensor in a branch that no sample takes gets none."""
-    ranges: dict[Value, tuple[float, float]] = {}
+class Seen(NamedTuple):
+    low: float
+    high: float
+    total: np.ndarray  # Element by element.
+    times: int
+
+
+def observe(program: Program, wanted: Collection[Value], samples: Iterable[Arrays]) -> dict[Value, Seen]:
+    """A tensor in a branch that no sample takes is left out."""
+    seen: dict[Value, Seen] = {}
 
     def watch(op: Op, operands: Arrays, results: Arrays) -> Arrays:
         for value, array in zip([*op.operands, *op.results], [*operands, *results], strict=True):
@@ -38,10 +44,10 @@ def find_ranges(
                         f"the calibration data gives NaN or infinity at node '{op.location}', which no integer holds. "
                         "Use samples like the real inputs, or name the node in --keep_float"
                     )
-                least, most = ranges.get(value, (low, high))
-                ranges[value] = min(least, low), max(most, high)
+                least, most, total, times = seen.get(value, (low, high, 0, 0))
+                seen[value] = Seen(min(least, low), max(most, high), total + array, times + 1)
         return results
 
     for _ in run_in_turn(program, samples, watch):
         pass
-    return ranges
+    return seen

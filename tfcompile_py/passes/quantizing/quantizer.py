@@ -1,23 +1,26 @@
 """Quantize a float32 program as the user asked: narrow its weights, and mark or scale its activations."""
 
 import math
+import zlib
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from fnmatch import fnmatchcase
 
 import numpy as np
 
+from tfcompile_py import interpreter
 from tfcompile_py.ir import Block, Op, Value
 from tfcompile_py.ir.quantized import dequantize, quantize
 from tfcompile_py.passes.coded import decode
 from tfcompile_py.passes.constants import evaluated
 from tfcompile_py.passes.graph import CONTROL_FLOW, Graph, is_static, taken_rows
 from tfcompile_py.passes.quantizing import run_time, weights
+from tfcompile_py.passes.quantizing.calibration import Seen
 from tfcompile_py.passes.quantizing.forms import along_result, depth_axes, integer_weights
 from tfcompile_py.passes.quantizing.placement import Placement
 from tfcompile_py.passes.quantizing.scaled import F32, Steps
 
-Ranges = Mapping[Value, tuple[float, float]]
+Ranges = Mapping[Value, Seen]
 _CONTRACTIONS = ("dot_general", "convolution")
 _FEWEST_WEIGHTS = 1 << 10  # Alone, narrowing fewer gains nothing.
 
@@ -27,6 +30,8 @@ class Recipe:
     weight_type: str
     quantizes_activations: bool = False
     keep_float: Sequence[str] = ()
+    # By node and weights. The programs for other batch sizes reuse them, and so give the same integers.
+    corrections: dict[tuple[str, int], np.ndarray] = field(default_factory=dict, compare=False)
 
     def keeps(self, op: Op) -> bool:
         return any(matches(op.location, pattern) for pattern in self.keep_float)
@@ -101,10 +106,12 @@ class Quantizer:
         op.operands[op.name in _CONTRACTIONS] = narrow
         if original not in self._integer_layers:
             return op
+        self._graph.producers.update((result, new) for new in w.ops[-8:] for result in new.results)
         if (span := ranges.get(original.operands[0])) is not None:
             op.operands[0] = op.operands[0] if is_marked else _through_bytes(w, op.operands[0], span)
-            return op
-        self._graph.producers.update((result, new) for new in w.ops[-8:] for result in new.results)
+            sums = w.op(op.name, *op.operands, shape=op.result.shape, **op.attributes)
+            corrected = w.apply("add", sums, self._correction(original, narrow, span))
+            return Op("reshape", [corrected], op.results, location=op.location)
         if not run_time.suits(op) or not (found := integer_weights(self._graph, op)) or found[0].dtype != np.int8:
             return op
         stored, scale = found
@@ -113,6 +120,16 @@ class Quantizer:
         totals = along_result(op, stored.sum(axis=depth_axes(op), keepdims=True, dtype=np.int64))
         value = run_time.contract(w, self._graph, original, op.operands[0], stored, scale, totals)
         return Op("reshape", [value], op.results, location=op.location)
+
+    def _correction(self, op: Op, narrow: Value, seen: Seen) -> np.ndarray:
+        """What each column loses on average to the rounding of its weights, since inputs seldom average zero."""
+        exact = evaluated(self._graph, op.operands[1])
+        shape = along_result(op, exact.sum(axis=depth_axes(op), keepdims=True)).shape
+        key = op.location, zlib.crc32(np.ascontiguousarray(exact).data)
+        if key not in self._recipe.corrections:
+            (lost,) = interpreter.evaluate(op, [seen.total / seen.times, exact - evaluated(self._graph, narrow)])
+            self._recipe.corrections[key] = lost.mean(axis=tuple(np.flatnonzero(np.equal(shape, 1))))
+        return self._recipe.corrections[key].reshape(shape)
 
     def _narrowed(self, w: Steps, op: Op) -> Value:
         value, kind = _weights(op), self._recipe.weight_type
@@ -127,8 +144,8 @@ def _weights(op: Op) -> Value:
     return op.operands[op.name in _CONTRACTIONS]
 
 
-def _through_bytes(w: Steps, value: Value, span: tuple[float, float]) -> Value:
-    low, high = min(span[0], 0), max(span[1], 0)
+def _through_bytes(w: Steps, value: Value, span: Seen) -> Value:
+    low, high = min(span.low, 0), max(span.high, 0)
     # Few bits, so that rounding in the float program, which differs between batch sizes, seldom reaches the scale.
     fraction, exponent = math.frexp((high - low) / 255 if high - low > 1e-30 else 1)
     scale = math.ldexp(math.ceil(fraction * 1024), exponent - 10)

@@ -121,8 +121,17 @@ class Steps(Writer):
         # A bias that came as integers has been through float32.
         is_whole = may_round or np.allclose(units, np.rint(units), rtol=2.0**-21, atol=2.0**-10)
         if x.value.dtype == I32 and not x.zero and is_whole and largest < 1 << 31:
-            return Scaled(self.apply("add", x.value, np.rint(units)), x.scale, 0, largest)
+            sums, bias = self._unbiased(x.value)
+            return Scaled(self.apply("add", sums, bias + np.rint(units)), x.scale, 0, largest)
         return Scaled(self.apply("add", self.converted(x.value, F32), units - x.zero), x.scale)
+
+    def _unbiased(self, value: Value) -> tuple[Value, np.ndarray | int]:
+        """A kernel starts its sums from one bias, so a second one must join it."""
+        add = self._made.get(value)
+        bias = self._made.get(add.operands[1]) if add and add.name == "add" else None
+        if not add or not bias or bias.name != "constant":
+            return value, 0
+        return add.operands[0], distinct(bias.attributes["value"])
 
     def plus(self, x: Scaled, y: Scaled) -> Scaled | None:
         y, x = sorted(map(self.unclamped, (y, x)), key=lambda each: each.largest)
