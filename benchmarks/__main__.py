@@ -15,6 +15,7 @@ SUITES = {
     "weights": "narrow.weights",
     "float64": "narrow.float64",
     "lengths": "lengths.lengths",
+    "attention": "lengths.attention",
     "linalg": "linalg.linalg",
     "streams": "streams.streams",
     **{name: f"suites.{name}" for name in ("avx2", "matmul", "threads", "batches", "cpus", "overhead")},
@@ -54,6 +55,7 @@ def main(
     weights   a large matrix-vector product with each type of weights
     float64   an MLP in float64 against the core's peak
     lengths   one object for any length beside exact ones and ONNX Runtime
+    attention Whisper's smallest encoder
     linalg    factorizations beside TensorFlow's
     streams   chunks against the whole sequence, and a single sample from C
     avx2      the twelve models built for x86-64-v3, beside the host build

@@ -1,4 +1,4 @@
-"""One object for any length, beside objects for exact lengths and ONNX Runtime."""
+"""Transformers: one object for any length, and one long sequence."""
 
 import dataclasses
 import time
@@ -11,10 +11,11 @@ import tensorflow as tf
 from benchmarks import conversions, models, peers
 from benchmarks.models import Model
 from benchmarks.narrow import TOLERANCE
-from benchmarks.report import Table, microseconds, ratio
-from benchmarks.suites import MISSING, Settings
+from benchmarks.report import Table, megabytes, microseconds, ratio
+from benchmarks.suites import MISSING, OURS, Settings
 from benchmarks.timing import race
 
+_TRANSFORMER_PEERS = ("onnxruntime", "openvino")
 LENGTHS, WIDTH = (8, 33, 129, 256), 384
 
 
@@ -55,3 +56,29 @@ def lengths(settings: Settings) -> Table:
         f"ranges at run time. The two objects compile in {seconds[0]:.0f} and {seconds[1]:.0f} s."
     )
     return Table("Any length", note, rows)
+
+
+def _whisper_encoder() -> keras.Model:
+    """The layers of Whisper's smallest encoder, for 30 seconds of sound."""
+    layers = keras.layers
+    x = features = keras.Input((3000, 80))
+    for stride in (1, 2):
+        x = layers.Conv1D(WIDTH, 3, stride, "same", activation="gelu")(x)
+    for _ in range(4):
+        normal = layers.LayerNormalization()(x)
+        x += layers.MultiHeadAttention(6, WIDTH // 6)(normal, normal)
+        x += layers.Dense(WIDTH)(layers.Dense(4 * WIDTH, activation="gelu")(layers.LayerNormalization()(x)))
+    return keras.Model(features, layers.LayerNormalization()(x))
+
+
+def attention(settings: Settings) -> Table:
+    keras.utils.set_random_seed(models.SEED)
+    features = np.random.default_rng(models.SEED).uniform(-1, 1, (1, 3000, 80)).astype(np.float32)
+    model = Model("whisper_tiny", _whisper_encoder(), (features,))
+    compiled = settings.compile(model.function)
+    rivals = dataclasses.replace(settings, peers=tuple(name for name in settings.peers if name in _TRANSFORMER_PEERS))
+    times, _ = rivals.race_peers(model, {OURS: peers.call_compiled(compiled, model.inputs)})
+    workspace = megabytes(compiled._engine.artifact.layout.workspace_bytes)
+    rows = [{"Runtime": name, "µs": microseconds(t), "Over ours": ratio(t / times[OURS])} for name, t in times.items()]
+    note = f"Median µs for the layers of Whisper's smallest encoder, 1,500 tokens. Our workspace is {workspace} MB."
+    return Table("Long attention", note, rows)

@@ -485,6 +485,15 @@ def variables(t, gather, *scatters):
     return results
 
 
+@rows("ResourceStridedSliceAssign")
+def assigned_slices(t, assign):
+    handle, x = tf.raw_ops.VarHandleOp(dtype=tf.float32, shape=[9, 2], name="w", shared_name="w"), t.floats("n", 2)
+    with tf.control_dependencies([tf.raw_ops.AssignVariableOp(resource=handle, value=t.floats(9, 2))]):
+        done = assign(handle, [1], [1 + tf.shape(x)[0]], [1], x)
+    with tf.control_dependencies([done]):
+        return tf.raw_ops.ReadVariableOp(resource=handle, dtype=tf.float32)
+
+
 SLOW = "unary binary iterative strided_slices suppression convolutions pools resizing by_image by_block square_systems"
 
 

@@ -90,10 +90,33 @@ def strided_slice(node: Node, x: Array, begin: tf.Tensor, end: tf.Tensor, stride
     return padded(tf.squeeze(data_of(x), shrunk), sizes) if shrunk else x
 
 
-@treats("TensorStridedSliceUpdate", axes="Any, with constant strides", takes=[0, 4])
+@treats("ResourceStridedSliceAssign", axes="Any, with constant strides", takes=[4], sized_by=[1, 2])
+def assign_slice(node: Node, handle: tf.Tensor, *rest: Any) -> list[Array]:
+    old = tf.raw_ops.ReadVariableOp(resource=handle, dtype=node.attrs["T"])
+    tf.raw_ops.AssignVariableOp(resource=handle, value=update_slice(node, old, *rest))
+    return []
+
+
+def _window(node: Node, bounds: list[int], begin: tf.Tensor, strides: tf.Tensor) -> list[Size | None] | None:
+    """For a slice such as `x[:, i]`: the index on each axis, or None where it takes all."""
+    count = len(steps := required(strides, "strides").tolist())
+    whole, single = node.attrs["begin_mask"] & node.attrs["end_mask"], node.attrs["shrink_axis_mask"]
+    is_plain = not (node.attrs["ellipsis_mask"] or node.attrs["new_axis_mask"]) and set(steps) == {1}
+    if not is_plain or (whole | single) + 1 != 1 << count:
+        return None
+    starts = [_from_the_start(at, bounds[i]) if single >> i & 1 else None for i, at in enumerate(entries_of(begin))]
+    return starts + [None] * (len(bounds) - count)
+
+
+@treats("TensorStridedSliceUpdate", axes="Any, with constant strides", takes=[0, 4], sized_by=[1, 2])
 def update_slice(node: Node, x: Array, *rest: Any) -> Array:
-    """The slice of the elements' numbers says where the values go."""
+    """The slice of the elements' numbers says where the values go. A decoder's one row needs no numbers."""
     *where, values = rest
+    if tf.is_tensor(x) and tf.is_tensor(values) and (starts := _window(node, bounds_of(x), where[0], where[2])):
+        pairs = list(zip(starts, bounds_of(x), strict=True))
+        update = tf.broadcast_to(values, [size for start, size in pairs if start is None])
+        update = tf.reshape(update, [size if start is None else 1 for start, size in pairs])
+        return moves.overwritten(x, update, [0 if start is None else start for start in starts])
     bounds = bounds_of(x)
     numbers = strided_slice(node, like(x, tf.reshape(positions(math.prod(bounds)), bounds)), *where)
     (numbers, values), _ = broadcast([numbers, values])

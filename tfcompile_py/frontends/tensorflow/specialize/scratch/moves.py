@@ -91,10 +91,13 @@ def concatenated(values: Sequence[Array], axis: int) -> Array:
     data, offset = tf.concat([data_of(x) for x in values], axis), 0
     for x in values:
         if not isinstance(offset, int):  # Each part overwrites the padding of the one before.
-            corner = tf.stack([as_tensor(offset if other == axis else 0) for other in range(rank)])
-            data = gen_xla_ops.xla_dynamic_update_slice(data, data_of(x), corner)
+            data = overwritten(data, data_of(x), [offset if other == axis else 0 for other in range(rank)])
         offset = offset + sizes_of(x)[axis]
     return with_axis(values[0], axis, data, offset)
+
+
+def overwritten(x: tf.Tensor, update: tf.Tensor, corner: Sequence[Size]) -> tf.Tensor:
+    return gen_xla_ops.xla_dynamic_update_slice(x, update, tf.stack([*map(as_tensor, corner)]))
 
 
 def kept_positions(is_kept: Array) -> Array:
