@@ -122,7 +122,7 @@ def check_results(machine, folder):
 def documented_symbols(triple):
     page = (Path(__file__).parents[2] / "docs" / "targets.md").read_text(encoding="utf-8")
     places = {"Everywhere": "", "macOS": "apple", "MSVC": "msvc", "WebAssembly": "wasm", "32-bit Arm": "eabi"}
-    places["32-bit RISC-V"] = "riscv32"
+    places |= {"32-bit RISC-V": "riscv32", "x86-64 Linux": "x86_64-unknown-linux"}
     for where, cell in re.findall(
         r"^\| (.*?) \| (`.*?) \|", page.partition("## What an object needs")[2], re.MULTILINE
     ):

@@ -71,7 +71,7 @@ def counts_what_it_selects(t):
 
 def suppresses_by_hand(t):
     def step(left, kept):
-        return tf.boolean_mask(left, tf.abs(left - left[0]) > 0.5), tf.concat([kept, left[:1]], 0)
+        return [tf.boolean_mask(left, tf.abs(left - left[0]) > 0.5), tf.concat([kept, left[:1]], 0)]
 
     return tf.while_loop(
         lambda left, _: tf.size(left) > 0,

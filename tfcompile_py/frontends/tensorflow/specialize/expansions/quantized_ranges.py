@@ -37,7 +37,7 @@ class Range(NamedTuple):
 
     @staticmethod
     def of(x: tf.Tensor, low: tf.Tensor, high: tf.Tensor) -> "Range":
-        return Range(tf.reshape(low, []), tf.reshape(high, []), x.dtype)
+        return Range(settled(tf.reshape(low, [])), settled(tf.reshape(high, [])), x.dtype)
 
     @property
     def first(self) -> int:
