@@ -77,3 +77,8 @@ def test_weights_that_are_also_fetched_stay_whole():
 def test_a_softmax_along_the_queries_is_no_attention():
     body = check(lambda q, k, v: jax.nn.softmax(q @ k.T, axis=0) @ v, (12, 16), (12, 16), (12, 8))
     assert "attention" not in " ".join(outline(body))
+
+
+def test_dense_layers_around_a_softmax_keep_their_packed_weights():
+    body = check(lambda x: jax.nn.softmax(x @ noise(16, 12)) @ noise(12, 8), (1, 16))
+    assert "attention" not in " ".join(outline(body))

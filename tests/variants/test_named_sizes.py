@@ -140,8 +140,16 @@ def test_command_line(tmp_path):
     inputs = keras.Input((None, 4), name="x")
     network = keras.Model(inputs, keras.layers.GRU(3)(keras.layers.Conv1D(5, 3, padding="causal")(inputs)))
     network.save(path := tmp_path / "model.keras")
-    with pytest.raises(SystemExit, match="0"):
-        main([str(path), "--shape", "x=1,max_steps,4", "--bound", "max_steps=9", "--out_dir", str(tmp_path)])
+    np.save(tmp_path / "x.npy", np.ones((1, 6, 4), np.float32))
+    model = [str(path), "--shape", "x=1,max_steps,4", "--bound", "max_steps=9"]
+    for arguments in (
+        [*model, "--out_dir", str(tmp_path), "--external_weights"],
+        ["inspect", *model],
+        ["run", str(tmp_path), "--inputs", str(tmp_path / "x.npy")],
+        ["bench", str(tmp_path), "--seconds", "0.01"],
+    ):
+        with pytest.raises(SystemExit, match="0"):
+            main(arguments)
     assert_same(tfcompile_py.load(tmp_path), network, np.ones((1, 6, 4), np.float32))
 
 

@@ -49,7 +49,8 @@ def claim_attention(fuser: Fuser, op: Op) -> tuple[Attention, Value] | None:
 
 def _is_fed_product(fuser: Fuser, op: Op) -> bool:
     is_single = all(value.dtype == F32 for value in (*op.operands, *op.results))
-    return op.name == "dot_general" and is_static(op) and is_single and fuser.is_free(op)
+    is_product = op.name == "dot_general" and is_static(op) and is_single
+    return is_product and fuser.is_free(op) and not any(map(fuser.graph.is_known, op.operands))
 
 
 def _describe(fuser: Fuser, second: Op) -> Attention | None:

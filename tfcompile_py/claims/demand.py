@@ -64,6 +64,8 @@ def find_demand(graph: Graph, block: Block) -> dict[Value, Counts]:
             continue
         wanted = demand.get(op.results[0], {}) if len(op.results) == 1 else {}
         passed = list(_passed_back(graph, op, wanted))
+        if op.name == "set_dimension_size" and (wanted or op.result in block.results):
+            passed = [{**wanted, op.attributes["dimension"]: op.operands[1]}]
         rest = uses(op)[len(passed) :]
         for value, counts in (*zip(op.operands, passed, strict=False), *((value, {}) for value in rest)):
             known = demand.get(value, counts)
@@ -78,9 +80,7 @@ def _passed_back(graph: Graph, op: Op, wanted: Counts) -> Iterator[Counts]:
         return {axes[axis]: count for axis, count in wanted.items() if axis in axes}
 
     a = op.attributes
-    if op.name == "set_dimension_size" and (not op.operands[0].type.bounded or wanted):
-        yield {**wanted, a["dimension"]: op.operands[1]}
-    elif op.name == "select" and is_static(op) and op.operands[0].shape:
+    if op.name == "select" and is_static(op) and op.operands[0].shape:
         yield from (wanted, {**mask_counts(graph, op.operands[0]), **wanted}, wanted)
     elif not wanted or not is_static(op):
         return

@@ -70,7 +70,7 @@ def command(options: Options, profile: bool, batch: int, inputs: Path | None, se
         f"{layout.workspace_bytes:,} bytes of workspace"
     )
     for routine, feeds in calls:
-        ports = zip(routine.signature.feeds, feeds, strict=True)
+        ports = zip(routine.signature.tensors, feeds, strict=True)
         click.echo(f"\n{routine.key}({', '.join(port.name + describe_shape(feed.shape) for port, feed in ports)})")
         model = Model(engine, routine.key)
         _time_calls(model, feeds, seconds * _WARM_UP_SHARE)

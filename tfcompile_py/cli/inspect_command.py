@@ -32,7 +32,7 @@ Without a Config or a signature, the feeds and fetches are guessed.
 @model_flags
 @click.option("--write_config", metavar="FILE", type=PATH, help="Write a starter Config with these feeds and fetches.")
 def command(options: Options, write_config: Path | None) -> None:
-    shapes = {name: alternatives[0] for name, alternatives in options.shapes.items()}
+    shapes = {name: tuple(options.bounds.get(size, size) for size in each[0]) for name, each in options.shapes.items()}
     if write_config and (not is_text_name(write_config) or len(options.signatures) > 1):
         raise click.UsageError("--write_config writes one text Config, so it takes a .pbtxt name and one signature")
     for description in describe(options.opening, shapes):
