@@ -3,8 +3,6 @@
 import importlib.util
 import platform
 import re
-import shlex
-import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -41,17 +39,21 @@ def ratio(value: float) -> str:
 
 
 def write(directory: Path, tables: Sequence[Table]) -> None:
+    """The page's other tables stay, if they are from this kind of processor."""
     directory.mkdir(parents=True, exist_ok=True)
-    command = shlex.join(["python", "-m", "benchmarks", *sys.argv[1:]])
-    sections = [f"# Benchmarks\n\nWritten by `{command}` on {_processor()}. Every output is checked first.\n"]
+    page = directory / PAGE
+    command = "python -m benchmarks SUITE --out docs"
+    heading = f"# Benchmarks\n\nWritten by `{command}` on {_processor()}. Every output is checked first.\n"
+    earlier, *old = re.split(r"\n(?=## )", page.read_text(encoding="utf-8") if page.exists() else "")
+    by_title = {text.partition("\n")[0]: text for text in (old if _processor() in earlier else ())}
+    by_title |= {f"## {table.title}": table.markdown() for table in tables}
     bars = next((table.bars for table in tables if table.bars), None)
     if bars and importlib.util.find_spec("matplotlib"):
         _draw(directory / CHART, bars)
-        sections.append(f"![Speed over the fastest peer's, for each model]({CHART})\n")
     elif bars:
         click.echo("No chart: matplotlib is missing.", err=True)
-    sections += [table.markdown() for table in tables]
-    (directory / PAGE).write_text("\n".join(sections), encoding="utf-8")
+    chart = [f"![Speed over the fastest peer's, for each model]({CHART})\n"] * (directory / CHART).exists()
+    page.write_text("\n".join([heading, *chart, *by_title.values()]), encoding="utf-8")
 
 
 def _processor() -> str:
