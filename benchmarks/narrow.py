@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from benchmarks import conversions, models, peers
 from benchmarks.models import Model
-from benchmarks.peak import peak_flops
+from benchmarks.peak import spinning
 from benchmarks.report import Table, megabytes, microseconds, ratio
 from benchmarks.suites import MISSING, OURS, Settings
 from benchmarks.timing import Call, check, race
@@ -135,12 +135,17 @@ def float64(settings: Settings) -> Table:
 
     x = random.normal(size=(batch, widths[0]))
     compiled = settings.compile(tf.function(network, [tf.TensorSpec(x.shape, tf.float64)], autograph=False), threads=1)
-    (time,) = race({OURS: peers.call_compiled(compiled, (x,))}, network(x).numpy(), settings.seconds, 1e-12).values()
+    wanted = network(x).numpy()
+    with spinning("float64") as (spin, flops):
+        calls = {OURS: peers.call_compiled(compiled, (x,)), "peak": lambda: spin() or wanted}
+        time, spun = race(calls, wanted, settings.seconds, 1e-12).values()
     rate = 2 * batch * sum(matrix.size for matrix, _ in layers) / time
     cells = {
         "µs": microseconds(time),
         "GFLOP/s": f"{rate / 1e9:.0f}",
-        "Share of peak": f"{rate / peak_flops('float64'):.0%}",
+        "Share of peak": f"{rate * spun / flops:.0%}",
     }
     row = {"Layers": "-".join(map(str, widths)), "Batch": f"{batch:,}", **cells}
-    return Table("An MLP in float64", "Median µs on one thread.", [row])
+    return Table(
+        "An MLP in float64", "Median µs on one thread, in turns with a loop of nothing but multiply-adds.", [row]
+    )

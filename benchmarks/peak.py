@@ -3,6 +3,8 @@
 import ctypes
 import functools
 import timeit
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 
 import llvmlite.binding as llvm
 import numpy as np
@@ -32,7 +34,14 @@ def _multiply_add_chains(target: Target, chains: int, lanes: int, dtype: np.dtyp
 
 
 @functools.cache
-def peak_flops(dtype_name: str = "float32") -> float:
+def peak_flops() -> float:
+    with spinning("float32") as (spin, flops):
+        return flops / min(timeit.repeat(spin, number=1, repeat=20))
+
+
+@contextmanager
+def spinning(dtype_name: str) -> Iterator[tuple[Callable[[], None], int]]:
+    """A call that runs at the core's peak, and its operations."""
     (target,), dtype = resolve_targets(), np.dtype(dtype_name)
     chains, lanes = target.vector_registers * 3 // 4, target.vector_bytes // dtype.itemsize
     llvm.initialize_native_target()
@@ -44,5 +53,4 @@ def peak_flops(dtype_name: str = "float32") -> float:
     with llvm.create_mcjit_compiler(module, machine) as engine:
         spin = ctypes.CFUNCTYPE(None, ctypes.c_void_p)(engine.get_function_address("spin"))
         data = np.zeros(chains * lanes, dtype)
-        seconds = min(timeit.repeat(lambda: spin(data.ctypes.data), number=1, repeat=20))
-    return 2 * STEPS * chains * lanes / seconds
+        yield lambda: spin(data.ctypes.data), 2 * STEPS * chains * lanes
