@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from tfcompile_py.claims.contractions import matrix_axes, with_epilogue
+from tfcompile_py.claims.contractions import with_epilogue
 from tfcompile_py.claims.demand import is_only_a_count, mask_counts
 from tfcompile_py.claims.fusion import Arrange, Fuser
 from tfcompile_py.ir import Op, Value
@@ -12,7 +12,7 @@ from tfcompile_py.ir.view import NotAView, View
 from tfcompile_py.kernels.attention import Attention
 from tfcompile_py.kernels.attention.kernel import F32
 from tfcompile_py.kernels.formula import Formula
-from tfcompile_py.passes.graph import RESHAPING, Graph, combiner, is_static
+from tfcompile_py.passes.graph import RESHAPING, Graph, combiner, is_static, matrix_axes
 
 _LEAST_KEYS = 4
 _MOST_WIDTH = 512

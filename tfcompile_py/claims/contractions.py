@@ -23,7 +23,7 @@ from tfcompile_py.kernels.rowwise import identity
 from tfcompile_py.kernels.window import MOST_COLUMN_TAPS, Window
 from tfcompile_py.passes.arithmetic import LONGEST_SUM, reduced_span
 from tfcompile_py.passes.constants import evaluated
-from tfcompile_py.passes.graph import combiner, is_float, is_static, is_tuned
+from tfcompile_py.passes.graph import combiner, is_float, is_static, is_tuned, matrix_axes
 from tfcompile_py.passes.shapes import edges
 from tfcompile_py.passes.windows import slides_of
 
@@ -76,13 +76,6 @@ def _operands(fuser: Fuser, op: Op, arrange: Callable[[np.ndarray], np.ndarray])
     if graph.array(right) is not None or not graph.is_known(right):
         return _Operands(left, None, Coding(sums))
     return _Operands(left, *(stored_weights(graph, right, arrange) or (arrange(evaluated(graph, right)), Coding(sums))))
-
-
-def matrix_axes(op: Op, side: str) -> list[Sequence[int]]:
-    """The axes of a product's "lhs" as [batch, rows, depth], or of its "rhs" as [batch, depth, columns]."""
-    batch, depth = (op.attributes[f"{side}_{role}_dimensions"] for role in ("batching", "contracting"))
-    free = [axis for axis in range(len(op.operands[side == "rhs"].shape)) if axis not in batch + depth]
-    return [batch, free, depth] if side == "lhs" else [batch, depth, free]
 
 
 def _matmul(fuser: Fuser, op: Op) -> Contraction | None:

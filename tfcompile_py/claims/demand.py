@@ -14,7 +14,7 @@ from tfcompile_py.ir import Block, Op, Value
 from tfcompile_py.ir.dataflow import needed_ops, uses
 from tfcompile_py.ir.schema import ELEMENTWISE
 from tfcompile_py.ir.view import View
-from tfcompile_py.passes.graph import Graph, distinct, has_effects, is_static, taken_axis
+from tfcompile_py.passes.graph import Graph, distinct, has_effects, is_static, matrix_axes, taken_axis
 from tfcompile_py.passes.windows import slides_of
 
 Counts = Mapping[int, Value]  # By axis.
@@ -104,9 +104,9 @@ def _passed_back(graph: Graph, op: Op, wanted: Counts) -> Iterator[Counts]:
         yield along({axis: axis for axis in (0, *apart)})
     elif op.name == "dot_general":
         first = len(a["lhs_batching_dimensions"])
-        for side, operand in zip(("lhs", "rhs"), op.operands, strict=True):
-            batch, depth = a[f"{side}_batching_dimensions"], a[f"{side}_contracting_dimensions"]
-            free = [axis for axis in range(len(operand.shape)) if axis not in batch + depth]
+        for side, free_place in (("lhs", 1), ("rhs", 2)):
+            groups = matrix_axes(op, side)
+            batch, free = groups[0], groups[free_place]
             yield along(dict(enumerate(batch)) | dict(enumerate(free, first)))
             first += len(free)
     elif taken_axis(op) == 0 and op.operands[1].type.size == math.prod(op.result.shape[: len(op.operands[1].shape)]):

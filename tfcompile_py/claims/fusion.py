@@ -35,6 +35,7 @@ _MOST_OPS = 128
 _ROW_LENGTHS = range(4, 1 << 16)  # XLA sums longer rows as a tree, which is more exact.
 _SHORTEST_ROW = 8
 _MOST_POSITIONS = 1 << 12
+_MOST_FILLED = 1 << 12  # Elements. A larger mask gets a kernel of its own, so that the one before can skip padding.
 _LEAST_WORK = 256  # Smaller formulas are left for XLA to fuse with what is around them.
 
 Arrange = Callable[[View], View]  # Gives a view the form that a kernel needs, or raises NotAView.
@@ -325,7 +326,7 @@ class Fuser:
             else:
                 continue
             members.add(op)
-            sources = [] if self._hides_padding(op) and op.result.type.size > _MOST_POSITIONS else sources
+            sources = [] if self._hides_padding(op) and op.result.type.size > _MOST_FILLED else sources
             for source in filter(None, map(self.graph.producers.get, sources)):
                 if source not in queued and self.is_free(source):
                     queued.add(source)

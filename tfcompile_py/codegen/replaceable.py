@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from tfcompile_py.ir import Block, Op, Program, TensorType, Value
+from tfcompile_py.ir.dataflow import SMALL_CONSTANT
 from tfcompile_py.ir.dtypes import is_float
 from tfcompile_py.ir.schema import ELEMENTWISE
 from tfcompile_py.ir.signature import Variable
@@ -18,7 +19,6 @@ from tfcompile_py.ir.writer import Writer
 from tfcompile_py.passes.graph import CONTROL_FLOW, Graph, distinct, has_effects
 from tfcompile_py.schedule.steps import Place, Schedule, Space
 
-_SMALL = 64  # The most elements that the passes compare, and that XLA is shown.
 _LARGEST_BIAS = 1 << 17
 
 
@@ -103,7 +103,7 @@ def _folded_into_large(body: Block) -> set[Value]:
     known = []
     for op in _outside_kernels(body):
         if op.name == "constant":
-            is_large[op.result] = distinct(op.attributes["value"]).size > _SMALL
+            is_large[op.result] = distinct(op.attributes["value"]).size > SMALL_CONSTANT
         elif op.name not in CONTROL_FLOW and not has_effects(op) and all(value in is_large for value in op.operands):
             is_large.update(dict.fromkeys(op.results, any(is_large[value] for value in op.operands)))
             known.append(op)
@@ -116,7 +116,7 @@ def _folded_into_large(body: Block) -> set[Value]:
 
 def _is_small_array(constant: Op) -> bool:
     array = constant.attributes["value"]
-    return 1 < distinct(array).size <= _SMALL and is_float(array.dtype)
+    return 1 < distinct(array).size <= SMALL_CONSTANT and is_float(array.dtype)
 
 
 def _is_lone_weight(constant: Op, is_added: bool) -> bool:

@@ -4,6 +4,9 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 
 from tfcompile_py.ir.program import Block, Op, Value
 
+# Constants up to this size are indices and coefficients: the passes compare their values, and XLA can fold them.
+SMALL_CONSTANT = 64
+
 
 def captured(block: Block) -> list[Value]:
     """The values that a block takes from the blocks around it."""

@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from tfcompile_py.llvm.builder import Expr, llvm_type
+from tfcompile_py.llvm.builder import Expr
+from tfcompile_py.llvm.narrow_integers import call_intrinsic
 from tfcompile_py.target import Target
 
 _INT32 = np.dtype(np.int32)
@@ -10,8 +11,8 @@ _INT32 = np.dtype(np.int32)
 
 def _call(name: str, *arguments: Expr | int, dtype: np.dtype = _INT32, lanes: int | None = None) -> Expr:
     b = next(each.b for each in arguments if isinstance(each, Expr))
-    values = [(each if isinstance(each, Expr) else b.constant(each, _INT32)).value for each in arguments]
-    return Expr(b, b.call(f"llvm.arm.{name}", llvm_type(dtype, lanes), values), dtype, lanes)
+    values = (each if isinstance(each, Expr) else b.constant(each, _INT32) for each in arguments)
+    return call_intrinsic(f"llvm.arm.{name}", dtype, lanes, *values)
 
 
 def alternate_bytes(word: Expr, odd: int, dtype: np.dtype, zero: int = 0) -> Expr:

@@ -1,6 +1,6 @@
 """Questions that rules and claims ask about ops and their producers."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 
@@ -46,6 +46,13 @@ def combiner(op: Op) -> str | None:
     (only,) = region.ops
     plain = only.results == region.results and {*only.operands} == {*region.arguments} and len(only.operands) == 2
     return only.name if plain and only.name in ("add", "maximum", "minimum") else None
+
+
+def matrix_axes(op: Op, side: str) -> list[Sequence[int]]:
+    """The axes of a product's "lhs" as [batch, rows, depth], or of its "rhs" as [batch, depth, columns]."""
+    batch, depth = (op.attributes[f"{side}_{role}_dimensions"] for role in ("batching", "contracting"))
+    free = [axis for axis in range(len(op.operands[side == "rhs"].shape)) if axis not in batch + depth]
+    return [batch, free, depth] if side == "lhs" else [batch, depth, free]
 
 
 def taken_rows(op: Op) -> bool:

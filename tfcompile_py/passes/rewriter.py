@@ -9,6 +9,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 
 from tfcompile_py.ir import Block, Op, Value
+from tfcompile_py.ir.dataflow import SMALL_CONSTANT
 from tfcompile_py.ir.writer import Writer
 from tfcompile_py.passes.graph import CONTROL_FLOW, Graph, distinct, has_effects, is_static
 
@@ -46,7 +47,7 @@ def _identity(op: Op) -> Hashable:
     if op.name == "constant":
         array = op.attributes["value"]
         stored = distinct(array)
-        place = stored.tobytes() if stored.size <= 64 else (array.ctypes.data, array.strides)
+        place = stored.tobytes() if stored.size <= SMALL_CONSTANT else (array.ctypes.data, array.strides)
         return op.result.type, stored.shape, place
     regions = tuple(_region_identity(region) for region in op.regions)
     return op.name, tuple(op.operands), tuple(r.type for r in op.results), repr(sorted(op.attributes.items())), regions

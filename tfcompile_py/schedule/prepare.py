@@ -10,14 +10,13 @@ import numpy as np
 
 from tfcompile_py.errors import UnsupportedError
 from tfcompile_py.ir import Block, Op, Program, TensorType, Value
+from tfcompile_py.ir.dataflow import SMALL_CONSTANT
 from tfcompile_py.ir.writer import Writer
 from tfcompile_py.schedule import random
 from tfcompile_py.schedule.bounded import split_bounded
 from tfcompile_py.schedule.chains import Chains, find_groups, find_sections
 
 OPAQUE_CALL = "tfcompile_py.opaque"
-# Smaller constants are indices and coefficients, which XLA can fold.
-_LARGEST_INLINE_CONSTANT = 64
 _TYPED_FFI = 4
 
 
@@ -113,7 +112,7 @@ class _Rewriter:
         if op.name == "rng":
             (state,) = self._hide(writer, op, [], [random.STATE])
             return [random.expand_rng(writer, op, state)]
-        if op.name == "constant" and outside_kernels and op.result.type.size > _LARGEST_INLINE_CONSTANT:
+        if op.name == "constant" and outside_kernels and op.result.type.size > SMALL_CONSTANT:
             return [self._large_constant(writer, op.attributes["value"])]
         if outside_kernels and (groups := find_groups(op)):
             joined = [writer.op("concatenate", *group, **op.attributes) for group in groups]
@@ -145,7 +144,7 @@ class _Rewriter:
         """Only the axes along which a broadcast view varies are stored."""
         varying = [axis for axis, size in enumerate(array.shape) if array.strides[axis] or size == 1]
         stored = np.asarray(array[tuple(slice(None) if axis in varying else 0 for axis in range(array.ndim))])
-        if stored.size > _LARGEST_INLINE_CONSTANT:
+        if stored.size > SMALL_CONSTANT:
             value = Value(TensorType(stored.shape, stored.dtype))
             self.weights[value] = stored
         else:
