@@ -11,6 +11,7 @@ import click
 # Each suite's function, as a module of this package and a name.
 SUITES = {
     "models": "suites.beside_peers",
+    "corners": "corners.corners",
     "int8": "narrow.integers",
     "weights": "narrow.weights",
     "float64": "narrow.float64",
@@ -51,6 +52,7 @@ def main(
 
     \b
     models    twelve models beside the other runtimes (the default)
+    corners   sorts, scans, resizing, gradients and more, beside TensorFlow, JAX and LiteRT
     int8      models in int8 beside the other runtimes in int8, with their errors
     weights   a large matrix-vector product with each type of weights
     float64   an MLP in float64 against the core's peak
@@ -81,8 +83,10 @@ def main(
     from benchmarks.models import OTHER_RECIPES, RECIPES
     from benchmarks.peers import PEERS
     from benchmarks.suites import Settings
+    from benchmarks.workloads import WORKLOADS
 
-    for flag, given, known in (("--models", models, [*RECIPES, *OTHER_RECIPES]), ("--peers", peers, [*PEERS, "none"])):
+    every_model = [*RECIPES, *OTHER_RECIPES, *WORKLOADS]
+    for flag, given, known in (("--models", models, every_model), ("--peers", peers, [*PEERS, "none"])):
         if unknown := [name for name in given if name not in known]:
             raise click.BadParameter(f"{unknown[0]!r} is not one of {', '.join(known)}", param_hint=flag)
     chosen_peers = tuple(name for name in peers or PEERS if name in PEERS)

@@ -27,7 +27,7 @@ def check(name: str, call: Call, expected: np.ndarray, tolerance: float) -> None
         actual = np.asarray(call())
         if actual.shape != expected.shape:
             raise WrongOutput(f"{name} returned shape {actual.shape}, not {expected.shape}")
-        error = np.abs(actual - expected).max() / np.abs(expected).max()
+        error = np.abs(actual.astype(complex) - expected).max() / np.abs(expected.astype(complex)).max()
         if not error <= tolerance:
             raise WrongOutput(f"{name} is off by {error:.1e} of the largest output")
 
