@@ -50,11 +50,11 @@ def _workload(make: Callable[[], Made]) -> Callable[[], Made]:
 
 
 def _normal(*shape: int, dtype: Any = np.float32) -> np.ndarray:
-    return np.random.standard_normal(shape).astype(dtype)  # noqa: NPY002 (Keras seeds it)
+    return np.random.standard_normal(shape).astype(dtype)
 
 
 def _ids(limit: int, *shape: int) -> np.ndarray:
-    return np.random.randint(limit, size=shape, dtype=np.int32)  # noqa: NPY002
+    return np.random.randint(limit, size=shape, dtype=np.int32)
 
 
 def _network(shape: tuple[int, ...], *stack: Any) -> Made:
@@ -110,9 +110,7 @@ WORKLOADS |= {
     "convolution_3d": lambda: _network((1, 16, 32, 32, 16), layers.Conv3D(32, 3, padding="same", activation="relu")),
     "grouped_convolution": lambda: _network((1, 56, 56, 128), layers.Conv2D(128, 3, padding="same", groups=32)),
     "group_norm": lambda: _network((1, 64, 64, 320), layers.GroupNormalization(32), layers.Activation("silu")),
-    "bidirectional_lstm": lambda: _network(
-        (1, 100, 80), layers.Bidirectional(layers.LSTM(128, return_sequences=True))
-    ),
+    "bidirectional_lstm": lambda: _network((1, 100, 80), layers.Bidirectional(layers.LSTM(128, return_sequences=True))),
     "gru": lambda: _network((8, 100, 64), layers.GRU(128, return_sequences=True)),
     "convolutional_lstm": lambda: _network((1, 10, 32, 32, 8), layers.ConvLSTM2D(32, 3, padding="same")),
 }

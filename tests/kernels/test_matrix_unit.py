@@ -1,11 +1,18 @@
-"""Products of bytes that are large enough for AMX. On other CPUs, they still test the vector kernels."""
+"""Products that are large enough for AMX. On other CPUs, they still test the vector kernels."""
 
+import subprocess
+import sys
+
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import tfcompile_py
 from tests.kernels.test_element_types import integers
+from tests.support.objects import Built, lower, source
 from tests.support.optimized import CPUS, check, conv, noise
+from tfcompile_py import claims, interpreter
 from tfcompile_py.kernels import plan_claimed
 from tfcompile_py.target import resolve_targets
 
@@ -59,3 +66,80 @@ def test_rounding_to_bytes_saturates(cpu):
 
     with np.errstate(invalid="ignore"):
         assert [op.name for op in check(network, x, cpu=cpu).ops].count("claimed") == 2
+
+
+def notes(body):
+    (target,) = resolve_targets("x86_64-linux-gnu", "sapphirerapids")
+    return [note for op in body.ops if op.name == "claimed" for note in plan_claimed(op, target).notes]
+
+
+FLOAT_LAYERS = {
+    "few weights": (jnp.matmul, (200, 96), (96, 112)),
+    "uneven everything": (jnp.matmul, (147, 157), (157, 107)),
+    "many weights": (jnp.matmul, (80, 256), (256, 700)),
+    "several blocks": (jnp.matmul, (250, 1000), (1000, 224)),
+    "layers of depth": (jnp.matmul, (96, 2080), (2080, 125)),
+    "batches": (jnp.matmul, (3, 128, 128), (3, 128, 144)),
+    "transposed weights": (lambda x, w: x @ w.T, (128, 150), (300, 150)),
+    "runs of depth": (lambda x, w: conv(x, w, stride=2), (2, 27, 25, 40), (3, 3, 40, 96)),
+    "grouped": (lambda x, w: conv(x, w, groups=2), (1, 14, 14, 128), (2, 2, 64, 192)),
+}
+
+
+@pytest.mark.parametrize("layer", FLOAT_LAYERS)
+def test_floats_in_pieces(layer):
+    function, left, right = FLOAT_LAYERS[layer]
+    residual = jax.eval_shape(function, noise(*left), noise(*right)).shape
+
+    def network(x, w, y):
+        return jax.nn.relu(function(x, noise(*right) + 0) + y), function(x, w)
+
+    assert all("in pieces" in note for note in notes(check(network, left, right, residual)))
+
+
+@pytest.mark.parametrize("kind", ["bfloat16", "float16", "int8", "uint8", "int16", "nibbles", "groups"])
+def test_narrow_weights_in_pieces(kind):
+    def network(x):
+        if "float" in kind:
+            return x @ jnp.asarray(noise(192, 140).astype(kind)).astype(np.float32)
+        stored = integers(np.dtype(kind if "int" in kind else np.int8), 192, 140) >> 4 * ("int" not in kind)
+        scales = np.abs(noise(6, 140)).repeat(32, 0) + 0.1 if kind == "groups" else noise(140)
+        return x @ ((jnp.asarray(stored).astype(np.float32) - 3 * (kind == "uint8")) * scales)
+
+    assert "in pieces" in notes(check(network, (160, 192)))[0]
+
+
+def test_pieces_keep_every_bit_and_every_infinity():
+    x, w = noise(128, 128) * np.float32(10) ** np.linspace(-25, 37, 128, dtype=np.float32), np.eye(128, dtype="f")
+    x[0, 0] = np.finfo(np.float32).min
+    optimized = claims.optimize(program := lower(jnp.matmul, x, w))
+    multiply = Built(source(optimized))
+    assert "in pieces" in notes(optimized.body)[0]
+    np.testing.assert_array_equal(multiply(x, w)[0], x)
+    np.testing.assert_array_equal(multiply(w, x)[0], x)
+
+    x, w = noise(128, 128).round(1), noise(128, 128).T.round() * np.float32(1e6 + 1)
+    x[1, 5], x[2, 6], x[3, 7:9], x[4, 9] = np.inf, np.nan, -np.inf, np.int32(0x7F800001).view(np.float32)
+    w[5, 1], w[20, 2], w[21, 3] = -np.inf, np.inf, np.nan
+    with np.errstate(invalid="ignore"):
+        (expected,) = interpreter.run(program, [x, w], wide=True)
+    np.testing.assert_allclose(multiply(x, w)[0], expected, atol=20)
+
+
+REFUSED = """
+import ctypes, sys, numpy as np, tfcompile_py
+libc, stack = ctypes.CDLL(None), ctypes.create_string_buffer(8192)
+assert libc.sigaltstack((ctypes.c_size_t * 3)(ctypes.addressof(stack), 0, len(stack)), None) == 0
+assert libc.syscall(158, 0x1023, 18) != 0
+np.save(sys.argv[1] + "/y.npy", tfcompile_py.load(sys.argv[1])(np.load(sys.argv[1] + "/x.npy"))[0])
+"""
+
+
+@pytest.mark.skipif(not resolve_targets()[0].has("amx-int8"), reason="needs AMX")
+def test_floats_use_vectors_where_linux_refuses_amx(tmp_path):
+    """It does for a process whose signal stack has no room for the registers."""
+    x, weights = noise(147, 157), noise(157, 107)
+    tfcompile_py.compile(jax.export.export(jax.jit(lambda x: x @ weights))(x)).save(tmp_path)
+    np.save(tmp_path / "x.npy", x)
+    subprocess.run([sys.executable, "-c", REFUSED, tmp_path], check=True)
+    np.testing.assert_allclose(np.load(tmp_path / "y.npy"), x.astype(float) @ weights, atol=1e-4)

@@ -98,8 +98,8 @@ def build_object(
 
 
 def _as_used(unit: Unit) -> Target:
-    """Asking for AMX changes the whole process, so only code that uses it does."""
-    uses_tiles = any(matrix_tiles.SHAPING in source for source in unit.sources)
+    """Asking for AMX changes the whole process, so only code that needs it does. Floats ask for themselves."""
+    uses_tiles = any(name in source for source in unit.sources for name in matrix_tiles.BYTE_PRODUCTS.values())
     return unit.target if uses_tiles else replace(unit.target, enabled=unit.target.enabled - {TILES})
 
 

@@ -37,6 +37,7 @@ class Draft:
         self.target = target
         self.threads = threads  # It may change the order of parts, but never their arithmetic.
         self.notes: list[str] = []
+        self.preparations: list[Phase] = []  # They read only operands and constants, and run before all else.
         self._operands = list(operands)
         self._constants: list[np.ndarray] = []
         self._reserved = {"scratch": 0, "private": 0}
@@ -60,6 +61,7 @@ class Draft:
         return view
 
     def finish(self, name: str, phases: Sequence[Phase], flops: int) -> Plan:
+        phases = [*self.preparations, *phases]
         return Plan(
             name, phases, self._constants, self._reserved["scratch"], self._reserved["private"], flops, self.notes
         )

@@ -66,7 +66,7 @@ class Packed:
         panels = np.zeros((len(matrices), ceil_divide(n, line), depth, line), matrices.dtype)
         for index, first in enumerate(range(0, n, line)):
             panels[:, index, :, : min(line, n - first)] = matrices[:, :, first : first + line]
-        self.nbytes = panels.nbytes
+        self.nbytes, self.matrix_bytes = panels.nbytes, panels[0].nbytes
         batch = [
             Run(size, panels[0].size * math.prod(r.size for r in repeats[i + 1 :] if r.stride) * bool(stride))
             for i, (size, stride) in enumerate(repeats)
@@ -89,25 +89,28 @@ def _pack(matrices: np.ndarray, arithmetic: Arithmetic, run: int) -> np.ndarray:
     return arithmetic.pack(runs.reshape(batch, -1, arithmetic.depth, n))
 
 
+def for_each_matrix(view: View, change: Callable[[np.ndarray], np.ndarray]) -> View:
+    """Change a constant batch of matrices, and keep one copy where all are the same."""
+    is_repeated = not any(run.stride for run in view.axes[0])
+    changed = change((replace(view, axes=((), *view.axes[1:])) if is_repeated else view).to_array())
+    return View.of_array(np.broadcast_to(changed, (view.shape[0], *changed.shape[1:])))
+
+
 def first_sums(rhs: View, arithmetic: Bytes, bias: np.ndarray | int) -> View:
     """[batch, 1, n]: the bias, less what the left operand's zero point will add."""
-    repeated = not any(run.stride for run in rhs.axes[0])
-    weights = (replace(rhs, axes=((), *rhs.axes[1:])) if repeated else rhs).to_array()
-    totals = weights.sum(axis=1, keepdims=True, dtype=np.int64) - int(arithmetic.coding.weight_zero) * rhs.shape[1]
-    first = (bias - arithmetic.left_zero * totals).astype(np.int32)
-    return View.of_array(np.broadcast_to(first, (rhs.shape[0], *first.shape[1:])))
+
+    def total(weights: np.ndarray) -> np.ndarray:
+        totals = weights.sum(axis=1, keepdims=True, dtype=np.int64) - int(arithmetic.coding.weight_zero) * rhs.shape[1]
+        return (bias - arithmetic.left_zero * totals).astype(np.int32)
+
+    return for_each_matrix(rhs, total)
 
 
 def scales_by_group(scales: View) -> View:
     """One row for each group, and a last row of ones; or just one row, if no column's scale changes."""
     if not any(run.stride for run in scales.axes[1]):
         return replace(scales, axes=(scales.axes[0], (), scales.axes[2]))
-    batches = replace(
-        scales, axes=(scales.axes[0] if any(run.stride for run in scales.axes[0]) else (), *scales.axes[1:])
-    )
-    rows = batches.to_array()
-    rows = np.concatenate([rows, np.ones_like(rows[:, :1])], axis=1)
-    return View.of_array(np.broadcast_to(rows, (scales.shape[0], *rows.shape[1:])))
+    return for_each_matrix(scales, lambda rows: np.concatenate([rows, np.ones_like(rows[:, :1])], axis=1))
 
 
 class InPlace:

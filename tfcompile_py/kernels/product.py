@@ -49,11 +49,11 @@ def multiply(
     lhs, layers = draft.bind(lhs), 1
     if thin.suits(draft, lhs, rhs, coding):
         return thin.multiply(draft, lhs, rhs, Output(draft, out, epilogue))
-    if matrix_unit.suits(draft, lhs, rhs, coding):
-        return matrix_unit.multiply(draft, lhs, rhs, coding, out, epilogue)
     # Between layers, the result must hold the sums.
     if coding == Coding(out.dtype) and rhs.dtype == out.dtype and not draft.target.is_microcontroller:
         lhs, rhs, layers = _in_layers(lhs, rhs)
+    if phase := matrix_unit.multiply(draft, lhs, rhs, coding, layers, out, epilogue):
+        return phase
     kernel = _Product(draft, lhs, rhs, coding, layers, out, epilogue, trip and draft.bind(trip))
     return Phase(kernel.emit, kernel.parts, kernel.cycles)
 
