@@ -11,7 +11,7 @@ import pytest
 import tfcompile_py
 from tests.kernels.test_element_types import integers
 from tests.support.objects import Built, lower, source
-from tests.support.optimized import CPUS, check, conv, noise
+from tests.support.optimized import CPUS, check, conv, noise, outline
 from tfcompile_py import claims, interpreter
 from tfcompile_py.kernels import plan_claimed
 from tfcompile_py.target import resolve_targets
@@ -98,7 +98,8 @@ def test_floats_in_pieces(layer):
 
 
 @pytest.mark.parametrize("kind", ["bfloat16", "float16", "int8", "uint8", "int16", "nibbles", "groups"])
-def test_narrow_weights_in_pieces(kind):
+@pytest.mark.parametrize("cpu", CPUS[:2])
+def test_narrow_weights_for_many_rows(kind, cpu):
     def network(x):
         if "float" in kind:
             return x @ jnp.asarray(noise(192, 140).astype(kind)).astype(np.float32)
@@ -106,7 +107,7 @@ def test_narrow_weights_in_pieces(kind):
         scales = np.abs(noise(6, 140)).repeat(32, 0) + 0.1 if kind == "groups" else noise(140)
         return x @ ((jnp.asarray(stored).astype(np.float32) - 3 * (kind == "uint8")) * scales)
 
-    assert "in pieces" in notes(check(network, (160, 192)))[0]
+    assert "in pieces" in notes(check(network, (160, 192), cpu=cpu))[0]
 
 
 def test_pieces_keep_every_bit_and_every_infinity():
@@ -143,3 +144,17 @@ def test_floats_use_vectors_where_linux_refuses_amx(tmp_path):
     np.save(tmp_path / "x.npy", x)
     subprocess.run([sys.executable, "-c", REFUSED, tmp_path], check=True)
     np.testing.assert_allclose(np.load(tmp_path / "y.npy"), x.astype(float) @ weights, atol=1e-4)
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize(
+    ("equation", "left", "right"),
+    [("mk,kn->mn", (45, 131), (131, 100)), ("bmk,bnk->bmn", (2, 33, 70), (2, 21, 70)), ("km,kn->mn", (9, 3), (9, 37))],
+)
+def test_both_operands_may_be_fed_bytes(equation, left, right, cpu):
+    def network(signed, unsigned, weights):
+        products = [jnp.einsum(equation, signed, weights, preferred_element_type=np.int32)]
+        return [*products, jnp.einsum(equation, unsigned.astype(np.int32) - 7, weights.astype(np.int32)) + 1]
+
+    body = check(network, integers(np.int8, *left), integers(np.uint8, *left), integers(np.int8, *right), cpu=cpu)
+    assert [name.split()[0] for name in outline(body)] == ["matmul"] * 2

@@ -5,11 +5,13 @@ import pytest
 from scipy import special
 
 from tests.support.general_plans import garbage, run_plan
+from tests.support.objects import lower
 from tests.support.optimized import CPUS, check, noise, outline
+from tfcompile_py import claims
 from tfcompile_py.ir import TensorType, Value
 from tfcompile_py.ir.view import View
 from tfcompile_py.kernels.formula import Formula, Step
-from tfcompile_py.kernels.rowwise import Rowwise
+from tfcompile_py.kernels.rowwise import Rowwise, common_row
 from tfcompile_py.kernels.task import Claim
 from tfcompile_py.target import resolve_targets
 
@@ -19,6 +21,10 @@ FUNCTIONS = {
     "exponential": (np.exp, 2),
     "exponential_minus_one": (np.expm1, 3),
     "log": (np.log, 3),
+    "log_plus_one": (np.log1p, 4),
+    "sine": (np.sin, 3),
+    "cosine": (np.cos, 3),
+    "chlo.atan": (np.arctan, 3),
     "logistic": (special.expit, 4),
     "tanh": (np.tanh, 4),
     "chlo.erf": (special.erf, 6),
@@ -106,3 +112,61 @@ def test_pads_and_copied_pieces_are_kernels():
         return jnp.pad(jnp.tanh(x), [(0, 0), (1, 2), (0, 5)], constant_values=2), jnp.exp(edged)
 
     assert not {"pad", "concatenate", "slice"} & {*outline(check(network, (5, 12, 24)))}
+
+
+@pytest.mark.parametrize("cpu", CPUS)
+@pytest.mark.parametrize(("function", "judge"), [(jnp.power, np.power), (jnp.arctan2, np.arctan2)])
+def test_functions_of_two_numbers(function, judge, cpu):
+    sizes = np.r_[
+        0, 1, 2, 3, 10, 0.5, 0.75, 1 + 2**-23, 1e-30, 3e38, 2**24, 2**23 + 1, np.inf, np.nan, abs(noise(40)) * 9
+    ]
+    x, y = np.float32(np.meshgrid(np.r_[sizes, -sizes], np.r_[sizes, -sizes]))
+    (op,) = claims.optimize(lower(function, x, y)).body.ops
+    (target,) = resolve_targets(cpu=cpu)
+    (result,) = run_plan(op.attributes["task"].plan(target), target, [x, y], [garbage(x.shape, F32)])
+    with np.errstate(all="ignore"):
+        exact = judge(x.astype(np.float64), y)
+        expected = exact.astype(np.float32)
+    np.testing.assert_allclose(result, expected, rtol=3 * 2.0**-23, atol=2e-38)
+    np.testing.assert_array_equal(np.signbit(result[~np.isnan(exact)]), np.signbit(expected[~np.isnan(exact)]))
+    if judge is np.power:
+        np.testing.assert_array_equal(result[exact == expected], expected[exact == expected])
+
+
+def test_a_very_long_sum_stays_exact():
+    assert len(outline(check(lambda x: x.sum(-1), np.full((2, 300_007), 0.1, np.float32), tolerance=3e-6))) == 1
+
+
+@pytest.mark.parametrize("cpu", CPUS[:2])
+@pytest.mark.parametrize("run", [1, 3])
+def test_short_runs_at_known_places_are_gathered_in_place(run, cpu):
+    def blend(x):
+        before, after = (jnp.take(x, np.arange(21) * 3 // 2 + step, 1, mode="clip") for step in (0, 1))
+        return before + (after - before) * noise(21, 1)
+
+    assert len(outline(check(blend, (9, 31, run), cpu=cpu))) == 1
+
+
+@pytest.mark.parametrize("cpu", CPUS[:2])
+@pytest.mark.parametrize("shape", [(3, 7, 9), (2, 100, 67), (1, 1300, 24), (1, 20, 1100)])
+def test_reductions_down_columns_take_in_what_they_reduce(shape, cpu):
+    def moments(x, y, counts):
+        return jnp.sqrt(((x - y) ** 2).mean(1)), jnp.abs(x).max(1), (counts * 3).sum(1, dtype=np.int32)
+
+    body = check(moments, shape, (shape[0], 1, shape[2]), np.int32(noise(*shape) * 100), cpu=cpu)
+    assert [" down " in name for name in outline(body)] == [True] * 3
+
+
+def test_a_bag_of_embeddings_is_one_kernel():
+    ids = np.random.default_rng(0).integers(-2, 53, (6, 11), np.int32)
+    body = check(lambda ids: jnp.take(noise(50, 37), ids, 0, mode="clip").mean(1), ids)
+    assert outline(body) == ["add down 6x11x37"]
+
+
+def test_a_group_norm_has_long_rows():
+    def normalize(x):
+        groups = x.reshape(2, 12, 12, 8, 5)
+        return (groups - groups.mean((1, 2, 4), keepdims=True)).reshape(x.shape)
+
+    last = [op for op in check(normalize, (2, 12, 12, 40)).ops if op.name == "claimed"][-1]
+    assert common_row(list(last.attributes["task"].task.formula.inputs)) == 40

@@ -32,7 +32,8 @@ def pool(x, size, stride, padding="SAME", combine=lax.max, initial=-np.inf):
 def outline(block):
     """The names of the kernels and other ops, leaving out constants and reshapes."""
     ops = [op for op in block.ops if op.name not in ("constant", "reshape")]
-    return [op.attributes["task"].task.name if op.name == "claimed" else op.name for op in ops]
+    tasks = [op.attributes.get("task", op) for op in ops]
+    return [getattr(task, "task", task).name for task in tasks]
 
 
 def stored_bytes(block):
@@ -46,7 +47,7 @@ def assert_near(results, expected, tolerance=1e-5):
         assert result.shape == wanted.shape
         if wanted.dtype.kind in "iu":
             np.testing.assert_array_equal(result, wanted)
-        result, wanted = result.astype(float), wanted.astype(float)
+        result, wanted = (each.astype(complex if each.dtype.kind == "c" else float) for each in (result, wanted))
         scale = np.abs(wanted[np.isfinite(wanted)]).mean() if np.isfinite(wanted).any() else 0
         np.testing.assert_allclose(result, wanted, tolerance, tolerance * scale)
 
@@ -63,7 +64,7 @@ def check(function, *feeds, cpu=None, tolerance=1e-5, **options):
     def run_kernel(op, operands, results):
         if op.name == "claimed" and op not in seen:
             seen.add(op)
-            blank = [garbage(op.result.shape, op.result.dtype)]
+            blank = [garbage(result.shape, result.dtype) for result in op.results]
             assert_near(run_plan(plan_claimed(op, target), target, operands, blank), results, 2 * tolerance)
         return results
 

@@ -6,7 +6,8 @@ import numpy as np
 
 from tfcompile_py.claims.contractions import with_epilogue
 from tfcompile_py.claims.demand import is_only_a_count, mask_counts
-from tfcompile_py.claims.fusion import Arrange, Fuser
+from tfcompile_py.claims.fusion import Fuser
+from tfcompile_py.claims.reading import Arrange
 from tfcompile_py.ir import Op, Value
 from tfcompile_py.ir.view import NotAView, View
 from tfcompile_py.kernels.attention import Attention

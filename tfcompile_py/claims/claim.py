@@ -1,24 +1,24 @@
 """Replace the parts of a program that our kernels run by "claimed" ops, and join kernels that gain from it."""
 
-import dataclasses
-from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
 
 from tfcompile_py.claims.attention import claim_attention
-from tfcompile_py.claims.contractions import claim_contraction
+from tfcompile_py.claims.contractions import claim_column_reduction, claim_contraction
 from tfcompile_py.claims.demand import find_demand, with_counts_first
 from tfcompile_py.claims.embeddings import claim_embedding
 from tfcompile_py.claims.exactness import direct_convolutions
 from tfcompile_py.claims.fusion import Fuser
+from tfcompile_py.claims.in_place import overwrite_operands
 from tfcompile_py.claims.joining import claim_joined
+from tfcompile_py.claims.moves import claim_move
+from tfcompile_py.claims.sorting import claim_sort
 from tfcompile_py.ir import Block, Op, Value
 from tfcompile_py.ir.dataflow import needed_ops, uses
 from tfcompile_py.ir.view import View
 from tfcompile_py.kernels import strips
 from tfcompile_py.kernels.convolution import Convolution
 from tfcompile_py.kernels.matmul import Matmul
-from tfcompile_py.kernels.task import Claim, Task
+from tfcompile_py.kernels.task import Claim, Task, views_in
 from tfcompile_py.kernels.window import Window
 from tfcompile_py.kernels.winograd import Winograd, choose_tile_size
 from tfcompile_py.passes.graph import Graph, has_effects
@@ -31,9 +31,9 @@ def claim_kernels(body: Block, winograd: bool) -> Block:
     return _claim_block(graph, body, direct_convolutions(graph, body) if winograd else set(body.walk()))
 
 
-def _claim_block(graph: Graph, block: Block, direct: set[Op], counter: Value | None = None) -> Block:
+def _claim_block(graph: Graph, block: Block, direct: set[Op], is_loop: bool = False) -> Block:
     """`direct` are the ops that may not use Winograd's algorithm."""
-    demand = find_demand(graph, block)
+    demand, counter = find_demand(graph, block), next(iter(graph.counters(block)), None) if is_loop else None
     block = with_counts_first(block, demand)
     fuser = Fuser(graph, block, demand)
     tasks: dict[Value, Task] = {}
@@ -53,9 +53,15 @@ def _claim_block(graph: Graph, block: Block, direct: set[Op], counter: Value | N
         if fuser.is_free(op) and (embedding := claim_embedding(fuser, op, tasks.values())):
             tasks[embedding[1]] = embedding[0]
     for op in reversed(block.ops):
+        if fuser.is_free(op) and (reduction := claim_column_reduction(fuser, op)):
+            tasks[reduction[1]] = reduction[0]
+    for op in reversed(block.ops):
         if fuser.is_free(op) and (rows := fuser.rows(op)):
             tasks[op.result] = replace(rows, formula=replace(rows.formula, lives=fuser.lives(op.result, rows.shape)))
-    read = {view.buffer for task in tasks.values() for view in _views(task) if isinstance(view.buffer, Value)}
+    for op in block.ops:
+        if fuser.is_free(op) and op.results[0] not in tasks and (move := claim_move(fuser, op)):
+            tasks[op.result] = move
+    read = {view.buffer for task in tasks.values() for view in views_in(task) if isinstance(view.buffer, Value)}
     for op in block.ops:
         if op.name in ("concatenate", "pad"):
             claim_joined(fuser, op, tasks, read)
@@ -65,23 +71,18 @@ def _claim_block(graph: Graph, block: Block, direct: set[Op], counter: Value | N
     for op in block.ops:
         if op.name == "while":
             condition, body = op.regions
-            body = _claim_block(graph, body, direct, next(iter(graph.counters(body)), None))
+            body = _claim_block(graph, body, direct, is_loop=True)
             ops.append(replace(op, regions=[_claim_block(graph, condition, direct), body]))
         elif op.name == "case":
             ops.append(replace(op, regions=[_claim_block(graph, region, direct) for region in op.regions]))
+        elif sort := claim_sort(fuser, op):
+            ops.append(sort)
         else:
             ops.append(_claimed(graph, op, tasks[op.result]) if op.results and op.results[0] in tasks else op)
     effects = [result for op in ops if has_effects(op) for result in op.results]
-    return Block(block.arguments, needed_ops(ops, [*block.results, *effects]), block.results)
-
-
-def _views(item: Any) -> Iterator[View]:
-    """All the views that a task holds."""
-    if isinstance(item, View):
-        yield item
-    elif dataclasses.is_dataclass(item) or isinstance(item, tuple):
-        for member in item if isinstance(item, tuple) else vars(item).values():
-            yield from _views(member)
+    claimed = Block(block.arguments, needed_ops(ops, [*block.results, *effects]), block.results)
+    overwrite_operands(claimed, is_loop)
+    return claimed
 
 
 def _join_layers(fuser: Fuser, result: Value, tasks: dict[Value, Task]) -> None:
@@ -92,7 +93,7 @@ def _join_layers(fuser: Fuser, result: Value, tasks: dict[Value, Task]) -> None:
     layers = earlier.layers if isinstance(earlier, strips.Strips) else (earlier,)
     if not isinstance(layers[0], Convolution | Window) or not earlier or earlier.shape != layer.image.shape:
         return
-    alone = fuser.feeds_one_op(source) and sum(view.buffer is source for view in _views(layer)) == 1
+    alone = fuser.feeds_one_op(source) and sum(view.buffer is source for view in views_in(layer)) == 1
     joined = (*layers, replace(layer, image=replace(layer.image, buffer=source.type)))
     if alone and layer.image.is_dense and strips.gains_from_joining(joined):
         tasks[result] = strips.Strips(joined)
@@ -101,7 +102,7 @@ def _join_layers(fuser: Fuser, result: Value, tasks: dict[Value, Task]) -> None:
 
 def _claimed(graph: Graph, last: Op, task: Task) -> Op:
     """The op for a task, with a copy of all that lies between its operands and its result."""
-    operands = list(dict.fromkeys(view.buffer for view in _views(task) if isinstance(view.buffer, Value)))
+    operands = list(dict.fromkeys(view.buffer for view in views_in(task) if isinstance(view.buffer, Value)))
     copies = {operand: Value(operand.type) for operand in operands}
     region = Block(list(copies.values()), [], [])
     stack = [last]

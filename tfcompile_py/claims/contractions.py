@@ -8,27 +8,30 @@ from typing import NamedTuple, TypeVar
 
 import numpy as np
 
-from tfcompile_py.claims.fusion import Arrange, Fuser
-from tfcompile_py.claims.operands import as_bytes, stored_weights, widened
+from tfcompile_py.claims.fusion import Fuser
+from tfcompile_py.claims.operands import as_bytes, fed_bytes, stored_weights, widened
+from tfcompile_py.claims.reading import Arrange
 from tfcompile_py.ir import Op, Value
 from tfcompile_py.ir.slide import Slide
 from tfcompile_py.ir.view import NotAView, View, innermost
 from tfcompile_py.kernels.arithmetic import Coding
 from tfcompile_py.kernels.attention import Attention
+from tfcompile_py.kernels.columns import ColumnReduction
 from tfcompile_py.kernels.convolution import Convolution
 from tfcompile_py.kernels.embedding import Embedding
 from tfcompile_py.kernels.formula import Formula
 from tfcompile_py.kernels.matmul import Matmul
 from tfcompile_py.kernels.rowwise import identity
 from tfcompile_py.kernels.window import MOST_COLUMN_TAPS, Window
-from tfcompile_py.passes.arithmetic import LONGEST_SUM, reduced_span
+from tfcompile_py.passes.arithmetic import reduced_span
 from tfcompile_py.passes.constants import evaluated
 from tfcompile_py.passes.graph import combiner, is_float, is_static, is_tuned, matrix_axes
 from tfcompile_py.passes.shapes import edges
 from tfcompile_py.passes.windows import slides_of
 
 Contraction = Matmul | Convolution | Window
-_Finished = TypeVar("_Finished", Contraction, Embedding, Attention)
+_Finished = TypeVar("_Finished", Contraction, Embedding, Attention, ColumnReduction)
+_LONGEST_WINDOW = 256  # A longer sum would lose too much in one accumulator.
 _FEWEST_CHANNELS = 4  # With fewer, most lanes of a pool would be idle.
 
 
@@ -71,7 +74,9 @@ def _operands(fuser: Fuser, op: Op, arrange: Callable[[np.ndarray], np.ndarray])
         source, zero = widened(graph, left) or (left, 0)
         if source.dtype.itemsize > 1 or not np.iinfo(source.dtype).min <= zero <= np.iinfo(source.dtype).max:
             return None
-        coded = as_bytes(arrange(evaluated(graph, right))) if graph.is_known(right) else None
+        if not graph.is_known(right):
+            return _Operands(source, None, Coding(sums, int(zero))) if fed_bytes(graph, op) else None
+        coded = as_bytes(arrange(evaluated(graph, right)))
         return _Operands(source, coded.stored, Coding(sums, int(zero), coded.zero)) if coded else None
     if graph.array(right) is not None or not graph.is_known(right):
         return _Operands(left, None, Coding(sums))
@@ -88,9 +93,16 @@ def _matmul(fuser: Fuser, op: Op) -> Contraction | None:
     if not (found := _operands(fuser, op, as_matrices)):
         return None
     left, weights, coding = found
-    lhs = fuser.view(left, lambda view: view.group(*groups("lhs")))
+    fed = fed_bytes(fuser.graph, op)
+
+    def as_left(view: View) -> View:
+        if fed and len(view.group(*groups("lhs")).axes[2]) > 1:
+            raise NotAView
+        return view.group(*groups("lhs"))
+
+    lhs = fuser.view(left, as_left)
     if weights is None:
-        rhs = fuser.view(op.operands[1], lambda view: view.group(*groups("rhs")))
+        rhs = fuser.view(fed or op.operands[1], lambda view: view.group(*groups("rhs")))
     else:
         rhs = View.of_array(weights)
     _, depth, columns = rhs.shape
@@ -138,9 +150,11 @@ def _planar_image(fuser: Fuser, image: Value, forwards: bool = False) -> tuple[V
     return fuser.view(source, arrange), zero
 
 
-def _plain_combiner(fuser: Fuser, op: Op) -> str | None:
-    name, dtype = combiner(op), op.result.dtype
-    if not name or not (is_float(op) or (name != "add" and dtype.name in ("int8", "uint8", "int16"))):
+def _plain_combiner(fuser: Fuser, op: Op, *further_dtypes: str) -> str | None:
+    name, dtype = combiner(op), op.results[0].dtype
+    if not name or not (
+        is_float(op) or dtype.name in further_dtypes or (name != "add" and dtype.name in ("int8", "uint8", "int16"))
+    ):
         return None
     return name if fuser.graph.number(op.operands[1]) == identity(name, dtype) else None
 
@@ -160,26 +174,37 @@ def _pool(fuser: Fuser, op: Op) -> Contraction | None:
     if [slides[0], slides[-1]] != [Slide(1, image.shape[0]), Slide(1, image.shape[-1])]:
         return None
     down, across = (Slide(1, 1), *slides[1:-1])[-2:]
-    if image.shape[-1] < _FEWEST_CHANNELS or across.taps > MOST_COLUMN_TAPS or down.taps > LONGEST_SUM:
+    if image.shape[-1] < _FEWEST_CHANNELS or across.taps > MOST_COLUMN_TAPS or down.taps > _LONGEST_WINDOW:
         return None
     (planar, zero), dtype = _planar_image(fuser, image), op.result.dtype
     return Window(planar, (down, across), Coding(dtype, zero), Formula.own(dtype), name, border=border)
 
 
-def _column_reduction(fuser: Fuser, op: Op) -> Contraction | None:
-    if not (name := _plain_combiner(fuser, op)) or not (span := reduced_span(op)):
+def claim_column_reduction(fuser: Fuser, op: Op) -> tuple[Window | ColumnReduction, Value] | None:
+    """After the products have taken their epilogues, since this takes in what comes before it."""
+    if (
+        op.name != "reduce"
+        or len(op.results) > 1
+        or not is_static(op)
+        or not (span := reduced_span(op))
+        or span[2] < 2 * _FEWEST_CHANNELS
+    ):
         return None
-    batch, height, channels = span
-    if channels < 2 * _FEWEST_CHANNELS or height > 16 * LONGEST_SUM:
+    (batch, height, channels), dtype, name = span, op.results[0].dtype, _plain_combiner(fuser, op, "int32")
+    if not name:
         return None
-    (source, zero), dtype = widened(fuser.graph, op.operands[0]) or (op.operands[0], 0), op.result.dtype
+    source, zero = widened(fuser.graph, op.operands[0]) or (op.operands[0], 0)
+    is_narrow = source.dtype.itemsize < 4
+    if dtype.itemsize >= 4 and (not is_narrow or height > _LONGEST_WINDOW or dtype == np.int32):
+        formula = fuser.operand_formula(op, _shaped(span, strided=False, last_strides=(0, 1)))
+        return with_epilogue(fuser, op, ColumnReduction(formula, span, name, Formula.own(dtype)), strided=False)
     image = fuser.view(source, _shaped((batch, height, 1, channels)))
-    return Window(image, (Slide(height, 1), Slide(1, 1)), Coding(dtype, zero), Formula.own(dtype), name)
+    task = Window(image, (Slide(height, 1), Slide(1, 1)), Coding(dtype, zero), Formula.own(dtype), name)
+    return with_epilogue(fuser, op, task, strided=True)
 
 
 _DESCRIBERS: dict[str, Callable[[Fuser, Op], Contraction | None]] = {
     "dot_general": _matmul,
     "convolution": _convolution,
     "reduce_window": _pool,
-    "reduce": _column_reduction,
 }

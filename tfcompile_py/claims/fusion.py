@@ -5,15 +5,15 @@ import math
 from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import suppress
-from typing import NamedTuple
 
 import numpy as np
 
 from tfcompile_py.claims.demand import Counts
-from tfcompile_py.claims.operands import NARROW, widened
+from tfcompile_py.claims.operands import NARROW, fed_bytes, widened
+from tfcompile_py.claims.reading import SHORTEST_ROW, Arrange, Reader, as_it_is
 from tfcompile_py.ir import Block, Op, Value
 from tfcompile_py.ir.dataflow import uses
-from tfcompile_py.ir.view import NotAView, View, innermost
+from tfcompile_py.ir.view import NotAView, View
 from tfcompile_py.kernels.formula import FUNCTIONS, Formula, Live, Pick, Step
 from tfcompile_py.kernels.rowwise import Rowwise, common_row, identity
 from tfcompile_py.passes.arithmetic import reduced_span
@@ -21,43 +21,18 @@ from tfcompile_py.passes.graph import (
     MOVING,
     Graph,
     combiner,
-    distinct,
     has_effects,
     is_float,
     is_static,
     rearrange,
-    taken_axis,
 )
 
 DTYPES = ("float32", "float64", "int32", *NARROW)  # What formulas can hold.
 _WINDOWS = ("convolution", "dot_general", "reduce_window", "reduce")
 _MOST_OPS = 128
-_ROW_LENGTHS = range(4, 1 << 16)  # XLA sums longer rows as a tree, which is more exact.
-_SHORTEST_ROW = 8
-_MOST_POSITIONS = 1 << 12
+_SHORTEST_REDUCED = 4
 _MOST_FILLED = 1 << 12  # Elements. A larger mask gets a kernel of its own, so that the one before can skip padding.
 _LEAST_WORK = 256  # Smaller formulas are left for XLA to fuse with what is around them.
-
-Arrange = Callable[[View], View]  # Gives a view the form that a kernel needs, or raises NotAView.
-
-
-class Picked(NamedTuple):
-    first_rows: View  # Shaped as the result, as if every index were 0.
-    indices: View
-    stride: int
-    choices: int
-
-
-def constant_view(array: np.ndarray) -> View:
-    """A constant that repeats within less than a few vectors is written out further."""
-    view = View.of_array(array)
-    if innermost(view.runs).size >= min(_SHORTEST_ROW, array.size):
-        return view
-    axis = next((i for i in reversed(range(array.ndim)) if math.prod(array.shape[i:]) >= 64), 0)
-    if math.prod(array.shape[axis:]) > 1 << 14:
-        return view
-    written = np.broadcast_to(distinct(array), (*distinct(array).shape[:axis], *array.shape[axis:])).copy()
-    return View.of_array(np.broadcast_to(written, array.shape))
 
 
 def _is_defined(source: np.dtype, result: np.dtype) -> bool:
@@ -65,12 +40,13 @@ def _is_defined(source: np.dtype, result: np.dtype) -> bool:
     return source.kind in "iu" or result.kind not in "iu"
 
 
-class Fuser:
+class Fuser(Reader):
     """Works on one block. Some values are not ops of their own here, since each user makes them afresh: a select's
     predicate, and a narrow tensor that is widened."""
 
     def __init__(self, graph: Graph, block: Block, demand: Mapping[Value, Counts]) -> None:
-        self.graph, self._demand = graph, demand
+        super().__init__(graph)
+        self._demand = demand
         self.taken: set[Op] = set()
         self.position = {op: index for index, op in enumerate(block.ops)}
         self.users: defaultdict[Value, set[Op | None]] = defaultdict(set)  # None stands for the block's results.
@@ -106,7 +82,7 @@ class Fuser:
         if op.name in _WINDOWS and (found := widened(self.graph, values[0])):
             is_depthwise = op.name == "convolution" and op.attributes["feature_group_count"] == op.result.shape[-1] > 1
             if op.regions or is_depthwise or op.result.dtype == np.int32:
-                return [found[0], *values[1:]]
+                return [found[0], *([fed] if (fed := fed_bytes(self.graph, op)) else values[1:])]
         return values
 
     def lives(self, value: Value, shape: Sequence[int]) -> tuple[Live, ...]:
@@ -148,55 +124,12 @@ class Fuser:
             for user in self.users[value]
         )
 
-    def array(self, value: Value) -> np.ndarray | None:
-        """A constant, or positions that are few enough to store."""
-        iota = self.graph.producer(value, "iota")
-        if not iota or value.shape[axis := iota.attributes["iota_dimension"]] > _MOST_POSITIONS:
-            return self.graph.array(value)
-        positions = np.arange(value.shape[axis]).astype(value.dtype)
-        return np.broadcast_to(positions.reshape(-1, *[1] * (len(value.shape) - 1 - axis)), value.shape)
-
-    def picked(self, value: Value, arrange: Arrange) -> Picked | None:
-        """The way to read a gather of whole rows in place."""
-        op = self.graph.producer(value, "gather")
-        if not op or not self.is_free(op) or (axis := taken_axis(op)) is None:
-            return None
-        table, indices = op.operands
-        sizes = math.prod(table.shape[:axis]), indices.type.size, math.prod(table.shape[axis + 1 :])
-        if sizes[2] < _SHORTEST_ROW or (self.graph.is_known(table) and self.array(table) is None):
-            return None
-
-        def by_position(view: View) -> View:
-            view = view.reshape((sizes[0], table.shape[axis], sizes[2]))
-            if len(view.axes[1]) > 1 or common_row([view.group([2])]) < _SHORTEST_ROW:
-                raise NotAView
-            return view
-
-        source, index = self.view(table, by_position), self.view(indices, lambda view: view.reshape([view.size]))
-        try:
-            rows = arrange(source.take(1, 0, 1).broadcast(sizes, range(3)).reshape(value.shape))
-            index = arrange(index.broadcast(sizes, [1]).reshape(value.shape))
-        except NotAView:
-            return None
-        is_uniform = innermost(index.runs).stride == 0
-        return Picked(rows, index, source.stride(1), table.shape[axis]) if is_uniform else None
-
-    def view(self, value: Value, arrange: Arrange) -> View:
-        """The way to read a value that skips the most copies."""
-        array = self.array(value)
-        for view in self.graph.views(value) if array is None else [View.of_array(array)]:
-            try:
-                return arrange(view)
-            except NotAView:
-                continue
-        return arrange(View.dense(value, value.shape))
-
     def _elementwise_inputs(self, op: Op) -> list[Value] | None:
         if not is_static(op):
             return None
         if not all(value.dtype.name in DTYPES for value in (*op.operands[op.name == "select" :], *op.results)):
             return None
-        if op.name == "select" and op.result.dtype.name in ("float32", "float64"):
+        if op.name == "select" and op.result.dtype.name in ("float32", "float64", "int32"):
             return [*self._compared(op.operands[0]), *op.operands[1:]]
         if op.name == "convert":
             rounded = self.rounded(op)
@@ -244,11 +177,11 @@ class Fuser:
     def _row_length(self, op: Op) -> int | None:
         if op.name != "reduce" or not is_static(op) or not (name := combiner(op)):
             return None
-        if not is_float(op) and (name == "add" or op.result.dtype != np.int32):
+        if not is_float(op) and op.result.dtype != np.int32:
             return None
         _, length, after = reduced_span(op) or (0, 0, 0)
         plain = after == 1 and self.graph.number(op.operands[1]) == identity(name, op.result.dtype)
-        return length if plain and length in _ROW_LENGTHS else None
+        return length if plain and length >= _SHORTEST_REDUCED else None
 
     def epilogue(self, root: Op, arrange: Arrange, takes_masks: bool = False) -> tuple[Formula, Value]:
         """Take the longest run of ops after `root` that has one result. Returns its formula and that result."""
@@ -258,7 +191,7 @@ class Fuser:
             op = min(filter(None, waiting), key=self.position.__getitem__)
             if self._hides_padding(op) and not takes_masks:
                 break
-            if not all(value in inside or self._can_read(value, arrange) for value in self._inputs[op]):
+            if not all(value in inside or self.can_read(value, arrange) for value in self._inputs[op]):
                 break
             members.append(op)
             inside.add(op.result)
@@ -274,26 +207,28 @@ class Fuser:
     def formula(self, members: Sequence[Op], own: Value, arrange: Arrange) -> Formula:
         return _FormulaWriter(self, members, arrange, own).finish(members[-1].result)
 
-    def _can_read(self, value: Value, arrange: Arrange) -> bool:
-        """Whether the kernel can read a value without a broadcast being written out for it."""
-        array = self.array(value)
-        try:
-            arrange(
-                next(self.graph.views(value, ("reshape", "broadcast_in_dim")))
-                if array is None
-                else View.of_array(array)
-            )
-        except NotAView:
-            return False
-        return True
+    def operand_formula(self, reduction: Op, arrange: Arrange) -> Formula:
+        """Take the ops that only a reduction needs, if the kernel can read all that they do."""
+        operand = reduction.operands[0]
+        root = self.graph.producers.get(operand)
+        members = (
+            self._gather(root, operand.type.size, 0)[0]
+            if root and self.is_free(root) and self.users[operand] == {reduction}
+            else set()
+        )
+        outside = {value for op in members for value in self._inputs[op]} - {op.result for op in members}
+        if not all(self.can_read(value, arrange) for value in outside):
+            members = set()
+        self.taken.update(members)
+        return _FormulaWriter(self, members, arrange).finish(operand)
 
     def rows(self, root: Op) -> Rowwise | None:
         """Take `root` and the ops that only it needs, if they are worth a kernel."""
         if root.name == "gather" and root not in self._inputs and root.result.dtype.name in DTYPES:
             is_worthwhile = root.result.type.size >= _LEAST_WORK and self.feeds_kernels(root.result)
-            if not is_worthwhile or not self.picked(root.result, _as_it_is):
+            if not is_worthwhile or not self.picked(root.result, as_it_is):
                 return None
-            return Rowwise(_FormulaWriter(self, (), _as_it_is).finish(root.result), root.result.shape)
+            return Rowwise(_FormulaWriter(self, (), as_it_is).finish(root.result), root.result.shape)
         if root.name == "reshape" or (root not in self._inputs and not self._row_length(root)):
             return None
         size = root.result.type.size
@@ -350,31 +285,18 @@ class Fuser:
                 raise NotAView
             return view
 
-        formula = _FormulaWriter(self, members, arrange).finish(root.result)
+        formula = _FormulaWriter(self, members, arrange, rows=(rows, length)).finish(root.result)
         return Rowwise(formula, (rows, root.result.type.size // rows))
 
     def _mapping(self, root: Op, members: set[Op]) -> Rowwise | None:
-        def read(value: Value) -> View:
-            array = self.array(value)
-            if array is not None:
-                return constant_view(array)
-            # A transpose is worth copying to get long rows; a broadcast is not.
-            deepest, *others = self.graph.views(value)
-            copies = others if all(run.stride for run in deepest.runs) else []
-            return next((view for view in (deepest, *copies) if common_row([view]) >= _SHORTEST_ROW), deepest)
-
         if not members:
             return None
-        formula = _FormulaWriter(self, members, _as_it_is, read=read).finish(root.result)
+        formula = _FormulaWriter(self, members, as_it_is, read=self.in_long_rows).finish(root.result)
         worthwhile = formula.instructions * root.result.type.size >= _LEAST_WORK
         # XLA fuses the arithmetic of indices with the gathers that they serve.
         worthwhile &= any(step.dtype != np.int32 for step in formula.steps)
-        long_rows = common_row(list(formula.inputs)) >= _SHORTEST_ROW
+        long_rows = common_row(list(formula.inputs)) >= SHORTEST_ROW
         return Rowwise(formula, root.result.shape) if worthwhile and long_rows else None
-
-
-def _as_it_is(view: View) -> View:
-    return view
 
 
 class _FormulaWriter:
@@ -385,7 +307,9 @@ class _FormulaWriter:
         arrange: Arrange,
         own: Value | None = None,
         read: Callable[[Value], View] | None = None,
+        rows: tuple[int, int] | None = None,
     ) -> None:
+        self._rows = rows  # How many are reduced, and their length.
         self._fuser, self._members, self._arrange, self._own = fuser, set(members), arrange, own
         self._read = read or (lambda value: fuser.view(value, arrange))
         self._picks: list[Pick] = []
@@ -417,7 +341,12 @@ class _FormulaWriter:
             return Step("own", value.dtype)
         if (number := self._fuser.graph.number(value)) is not None:
             return Step("number", value.dtype, detail=number)
-        if self._own is None and (picked := self._fuser.picked(value, self._arrange)):
+        if (iota := self._fuser.graph.producer(value, "iota")) and value.dtype == np.int32:
+            axis = iota.attributes["iota_dimension"]
+            if (math.prod(value.shape[:axis]), *value.shape[axis:]) == self._rows:
+                return Step("position", value.dtype)
+        is_free = self._own is None and (op := self._fuser.graph.producers.get(value)) and self._fuser.is_free(op)
+        if is_free and (picked := self._fuser.picked(value, self._arrange)):
             self._picks.append(Pick(len(self._inputs) + 1, len(self._inputs), picked.stride, picked.choices))
             self._inputs += [picked.indices, picked.first_rows]
         else:

@@ -6,7 +6,7 @@ from collections.abc import Callable
 import ml_dtypes
 import numpy as np
 
-from tfcompile_py.ir import Value
+from tfcompile_py.ir import Op, Value
 from tfcompile_py.ir.view import View
 from tfcompile_py.kernels.arithmetic import Coding
 from tfcompile_py.passes.coded import Coded, decode
@@ -28,6 +28,15 @@ def widened(graph: Graph, value: Value) -> tuple[Value, float] | None:
         return None
     source = convert.operands[0]
     return (source, zero) if source.dtype.name in NARROW and np.can_cast(source.dtype, value.dtype) else None
+
+
+def fed_bytes(graph: Graph, op: Op) -> Value | None:
+    """The signed bytes that are a matmul's right operand, where they are not weights and have no zero point."""
+    is_plain = op.name == "dot_general" and len(op.attributes["lhs_contracting_dimensions"]) == 1
+    if not is_plain or op.result.dtype != np.int32 or graph.is_known(op.operands[1]):
+        return None
+    source, zero = widened(graph, op.operands[1]) or (op.operands[1], 0)
+    return source if source.dtype == np.int8 and not zero else None
 
 
 def as_bytes(weights: np.ndarray) -> Coded | None:

@@ -165,24 +165,24 @@ class _Writer:
     def _fusion(self, scope: _Scope, fusion: Fusion) -> float:
         if not any(result.type.size for result in fusion.results):
             return 0
-        buffers = [*fusion.operands, *fusion.results]
+        kernels, pointers = self._code.kernels, [self._pointer(scope, x) for x in (*fusion.operands, *fusion.results)]
         with self._timing(scope, f"xla {fusion.name}", fusion.locations):
-            call(
-                scope.b,
-                self._code.kernels.add_fusion(fusion, scope.in_loop),
-                *(self._pointer(scope, each) for each in buffers),
-            )
+            if shared := kernels.add_shared_fusion(fusion, self._code.threads):
+                call(scope.b, shared, *pointers, scope.workspace, scope.pool)
+            else:
+                call(scope.b, kernels.add_fusion(fusion, scope.in_loop), *pointers)
         return sum(result.type.size for result in fusion.results)
 
     def _plan(self, scope: _Scope, step: Claimed | Library) -> float:
         code = self._code
         planned = self._planned.get(id(step))
         plan, scratch = planned or (plan_step(step, code.kernels, code.threads), self._schedule.temporary_bytes)
+        places = {(buffer.allocation, buffer.offset) for buffer in step.operands}
         parameters = Parameters(
             [buffer.type.dtype for buffer in step.operands],
             [buffer.type.dtype for buffer in step.results],
             [constant.dtype for constant in plan.constants],
-            may_overlap=bool(plan.leads),
+            may_overlap=bool(plan.leads) or not places.isdisjoint((x.allocation, x.offset) for x in step.results),
         )
         private, stride = scratch + aligned(plan.scratch_bytes), aligned(plan.private_bytes)
         pointers = [
@@ -193,7 +193,7 @@ class _Writer:
         ]
         with self._timing(scope, plan.name, step.locations, plan.flops):
             for phase in filter(lambda phase: phase.parts, plan.phases):
-                workers = count_workers(phase, code.threads)
+                workers = count_workers(phase.parts, phase.cycles, code.threads)
                 name = code.kernels.add_phase(plan.name, phase, parameters, workers, stride)
                 call(scope.b, name, *pointers, *([scope.pool] if workers > 1 else []))
                 self.workspace_bytes = max(self.workspace_bytes, private + workers * stride)

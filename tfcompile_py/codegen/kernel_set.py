@@ -9,7 +9,7 @@ import numpy as np
 from llvmlite import ir
 
 from tfcompile_py.codegen import xla_ir
-from tfcompile_py.codegen.threads import emit_launcher
+from tfcompile_py.codegen.threads import count_workers, emit_launcher
 from tfcompile_py.kernels import Frame, Phase
 from tfcompile_py.llvm.builder import ADDRESS, POINTER, Builder, Expr, Pointer
 from tfcompile_py.llvm.functions import call, define, null
@@ -21,6 +21,7 @@ _BODY = "tfcompile.body"
 # A kernel this small costs less than the call, and inlining it keeps a loop's counters in registers.
 _INLINE_BYTES = 128
 _INLINE_CHARACTERS = 3000
+_LINES_PER_CYCLE = 100  # Of XLA's code for one element, once it is vectorised.
 
 
 @dataclass(frozen=True)
@@ -82,12 +83,29 @@ class KernelSet:
         small = len(body) <= _INLINE_CHARACTERS and min(each.type.nbytes for each in fusion.results) <= _INLINE_BYTES
         module = ir.Module()
         with define(module, self.target, _ENTRY, [ADDRESS] * len(buffers), inline=small and in_loop) as (b, pointers):
-            sizes = [buffer.type.nbytes for buffer in buffers]
-            arguments = _slots(b, [slot for pair in zip(pointers, sizes, strict=True) for slot in pair])
             x, y, z = fusion.workgroups
             with b.loop(z) as k, b.loop(y) as j, b.loop(x) as i:
-                frame = _slots(b, [_slots(b, fusion.workgroups), _slots(b, [i, j, k]), len(buffers), arguments])
-                b.call(_BODY, POINTER, [frame.value])
+                _call_fusion(b, fusion, pointers, [i, j, k])
+        return self._keep(self.loops, fusion.name, _join(module, body))
+
+    def add_shared_fusion(self, fusion: Fusion, threads: int) -> str | None:
+        """A function of the operands, the results, any pointer and the pool; None unless it is worth sharing out."""
+        buffers = [*fusion.operands, *fusion.results]
+        if threads == 1 or fusion.workgroups != (1, 1, 1) or not (found := xla_ir.with_range(fusion.function)):
+            return None
+        body, trips = xla_ir.translate(found[0], _BODY, _least_alignment(buffers)), found[1]
+        made, read = (max((x.type.size for x in group), default=0) for group in (fusion.results, fusion.operands))
+        cycles = max(made * body.count("\n") / _LINES_PER_CYCLE, read / 4 if "reduce" in fusion.name else 0)
+        if (workers := count_workers(trips, cycles, threads)) == 1:
+            return None
+        module, index = ir.Module(), np.dtype(f"int{8 * self.target.pointer_bytes}")
+        parameters = [*[ADDRESS] * (len(buffers) + 1), index, index]
+        with define(module, self.target, f"{_BODY}.range", parameters, internal=True) as (
+            b,
+            (*pointers, _, begin, end),
+        ):
+            _call_fusion(b, fusion, pointers, [begin, end])
+        emit_launcher(b.function, self.target, _ENTRY, trips, workers, 0)
         return self._keep(self.loops, fusion.name, _join(module, body))
 
     def add_comparator(self, less: Function, buffers: Sequence[Buffer]) -> str:
@@ -99,6 +117,14 @@ class KernelSet:
             call(b, _BODY, result, null(b), _slots(b, pointers), null(b), null(b), null(b))
             b.ir.ret(result.view(bool).load().value)
         return self._keep(self.loops, "less", _join(module, body))
+
+
+def _call_fusion(b: Builder, fusion: Fusion, pointers: Sequence[Pointer], workgroup: Sequence[Expr]) -> None:
+    sizes = [buffer.type.nbytes for buffer in (*fusion.operands, *fusion.results)]
+    arguments = _slots(b, [slot for pair in zip(pointers, sizes, strict=True) for slot in pair])
+    b.call(
+        _BODY, POINTER, [_slots(b, [_slots(b, fusion.workgroups), _slots(b, workgroup), len(sizes), arguments]).value]
+    )
 
 
 def _least_alignment(buffers: Sequence[Buffer]) -> int:
@@ -118,4 +144,4 @@ def _slots(b: Builder, values: Sequence[Pointer | Expr | int]) -> Pointer:
 
 def _join(wrapper: ir.Module, body: str) -> str:
     """One module, so that the body is inlined before it is optimised."""
-    return f"{wrapper.globals[_ENTRY]}\n{body}"
+    return "\n".join([*(str(value) for name, value in wrapper.globals.items() if name != _BODY), body])

@@ -3,7 +3,6 @@
 import numpy as np
 from llvmlite import ir
 
-from tfcompile_py.kernels import Phase
 from tfcompile_py.llvm.builder import ADDRESS, POINTER
 from tfcompile_py.llvm.functions import call, define, null, pointer_array, pointer_at
 from tfcompile_py.llvm.lowering.denormals import flushed_denormals
@@ -13,8 +12,8 @@ _CYCLES_PER_WORKER = 6_000  # Less work than this does not pay for handing it ov
 _PARALLEL_FOR = ir.FunctionType(ir.VoidType(), [POINTER, ir.IntType(32), POINTER, POINTER])
 
 
-def count_workers(phase: Phase, threads: int) -> int:
-    return max(1, min(threads, phase.parts, int(phase.cycles // _CYCLES_PER_WORKER)))
+def count_workers(parts: int, cycles: float, threads: int) -> int:
+    return max(1, min(threads, parts, int(cycles // _CYCLES_PER_WORKER)))
 
 
 def emit_launcher(body: ir.Function, target: Target, name: str, parts: int, workers: int, private_stride: int) -> None:

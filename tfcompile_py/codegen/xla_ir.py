@@ -52,6 +52,13 @@ _TYPE_OR_FLOAT = re.compile(
 )
 _ACCESS = re.compile(r"\b((?:load|store) (?:<\d+ x )?(\w+).*, align )(\d+)")
 _DEFINITION = re.compile(r'^define (internal |private )?[^@]*@("[^"]*"|[^(]+)\(.*?^\}\n', re.MULTILINE | re.DOTALL)
+# It carries nothing but its counter from one trip to the next.
+_OUTER_LOOP = re.compile(
+    r'^define ptr @(?P<name>"[^"]*"|[^(]+)\(ptr %0\).*\n(?P<entry>(?:  .*\n)*?)  br label %(\d+)\n\n\3:.*\n'
+    r"  (%\d+) = phi i64 \[ %\d+, %[^ ]+ \], \[ (?P<first>0), %1 \]\n"
+    r"  (%\d+) = icmp slt i64 \4, (?P<trips>\d+)\n  br i1 \6, label %\d+, label %(?P<exit>\S+)$",
+    re.MULTILINE,
+)
 _NAME = r'(?:"[^"]*"|[A-Za-z_.$-][\w.$-]*)'
 _PRIVATE_NAME = re.compile(rf"^(?:define internal [^@]*@({_NAME})|@({_NAME}) = (?:private|internal))", re.MULTILINE)
 _NAME_OR_BYTES = re.compile(rf' c"[^"]*"|([%@]|!(?=")|^(?={_NAME}:))({_NAME})', re.MULTILINE)
@@ -78,6 +85,25 @@ def translate(function: Function, name: str, alignment: int) -> str:
         return f"define internal {returns} @{name}{parameters} alwaysinline {{\n{body}"
 
     return _anonymise(_DEFINITION.sub(keep_one, module), keep=name)
+
+
+def with_range(function: Function) -> tuple[Function, int] | None:
+    """If each trip of the outer loop makes results of its own: a function that makes only the trips between the first
+    two numbers of its workgroup, and the count of all trips."""
+    text = function.module
+    loop = _OUTER_LOOP.search(text) if "__loop_fusion_kernel_emitter__" in text else None
+    if not loop or loop["name"].strip('"') != function.name or "  store " in loop["entry"]:
+        return None
+    if not re.search(rf"^{re.escape(loop['exit'])}:.*\n  ret ptr null$", text, re.MULTILINE):
+        return None
+    reading = (
+        "  %range.at = getelementptr i8, ptr %0, i64 8\n  %range = load ptr, ptr %range.at, align 4\n"
+        "  %range.begin = load i64, ptr %range, align 4\n"
+        "  %range.end.at = getelementptr i8, ptr %range, i64 8\n  %range.end = load i64, ptr %range.end.at, align 4\n"
+    )
+    for group, new in (("trips", "%range.end"), ("first", "%range.begin"), ("entry", reading + loop["entry"])):
+        text = text[: loop.start(group)] + new + text[loop.end(group) :]
+    return Function(function.name, text), int(loop["trips"])
 
 
 def _anonymise(module: str, keep: str) -> str:

@@ -154,6 +154,7 @@ READERS: dict[str, Callable[[Any], Any]] = {
     "ints": _read_ints,
     "bools": lambda attribute: tuple(bool(entry) for entry in attribute),
     "pairs": lambda attribute: tuple(zip(_read_ints(attribute)[::2], _read_ints(attribute)[1::2], strict=True)),
+    "alias": lambda attribute: None,  # It changes no value.
     "layouts": lambda attribute: tuple(_read_ints(layout) for layout in attribute),
     "config": _read_config,
 }

@@ -130,6 +130,11 @@ def _layouts(layouts: Sequence[Sequence[int]]) -> str:
     return f"[{_join(entries)}]"
 
 
+def _alias(operand: int) -> str:
+    fields = f"output_tuple_indices = [], operand_index = {operand}, operand_tuple_indices = []"
+    return f"[#stablehlo.output_operand_alias<{fields}>]"
+
+
 def _config(config: str | dict[str, Any]) -> str:
     if isinstance(config, str):
         return _string(config)
@@ -153,5 +158,6 @@ _FORMATS: dict[str, Callable[[Any], str]] = {
     "pairs": lambda pairs: _tensor(np.array(pairs, np.int64).reshape(-1, 2)),
     "tensor": _tensor,
     "layouts": _layouts,
+    "alias": _alias,
     "config": _config,
 }

@@ -99,6 +99,7 @@ OPS: dict[str, dict[str, Any]] = {
         "has_side_effect": _FALSE,
         "operand_layouts": _fixed("layouts", None),  # For each operand, its axes from minor to major.
         "result_layouts": _fixed("layouts", None),
+        "output_operand_aliases": _fixed("alias", None),  # The operand whose memory the one result takes.
     },
     "dot_general": {"dot_dimension_numbers": Struct("dot", "DotDimensionNumbers", _DOT_FIELDS)},
     "dynamic_reshape": {},

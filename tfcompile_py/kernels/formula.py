@@ -1,7 +1,7 @@
 """Elementwise formulas: the epilogue of a kernel, or the whole of a row kernel."""
 
 import operator
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
@@ -36,15 +36,20 @@ FUNCTIONS = {
     "abs": Function(abs),
     "add": Function(operator.add, 1, _NUMBERS),
     "and": Function(operator.and_, 1, ("int32",)),
+    "atan2": Function(functions.atan2, 30, _SINGLE),
     "at_least": Function(lambda x, limit: x.b.maximum(x, limit)),  # For a limit that is never NaN.
     "at_most": Function(lambda x, limit: x.b.minimum(x, limit)),
+    "ceil": Function(lambda x: x.b.intrinsic("ceil", x)),
+    "chlo.atan": Function(lambda x: functions.atan2(x, x.b.constant(1, x.dtype, x.lanes)), 30, _SINGLE),
     "chlo.erf": Function(functions.erf, 22, _SINGLE),
     "chlo.erfc": Function(functions.erfc, 28, _SINGLE),
+    "cosine": Function(functions.cos, 22, _SINGLE),
     "divide": Function(operator.truediv, 6),
     "exponential": Function(functions.exp, 14, _SINGLE),
     "exponential_minus_one": Function(functions.expm1, 18, _SINGLE),
     "floor": Function(lambda x: x.b.intrinsic("floor", x)),
     "log": Function(functions.log, 26, _SINGLE),
+    "log_plus_one": Function(functions.log1p, 38, _SINGLE),
     "logistic": Function(functions.logistic, 22, _SINGLE),
     "maximum": Function(functions.maximum, 3, _NUMBERS),
     "minimum": Function(functions.minimum, 3, _NUMBERS),
@@ -54,9 +59,11 @@ FUNCTIONS = {
     "negate": Function(operator.neg),
     "not": Function(operator.invert),
     "or": Function(operator.or_),
+    "power": Function(functions.power, 80, _SINGLE),
     "round_nearest_even": Function(lambda x: x.b.intrinsic("roundeven", x)),
     "rsqrt": Function(lambda x: 1.0 / x.b.intrinsic("sqrt", x), 14),
     "select": Function(lambda condition, x, y: x.b.select(condition, x, y)),
+    "sine": Function(functions.sin, 22, _SINGLE),
     "sqrt": Function(lambda x: x.b.intrinsic("sqrt", x), 8),
     "subtract": Function(operator.sub, 1, _NUMBERS),
     "tanh": Function(functions.tanh, 22, _SINGLE),
@@ -73,7 +80,7 @@ _OTHER_INSTRUCTIONS = {"convert": 1, "look_up": 5}
 class Step(NamedTuple):
     """One of FUNCTIONS on earlier steps, or: "own", the kernel's own value; "input" and "number", told by `detail`;
     "convert"; "look_up", of a uint8 in the table `detail`; "reduce", which combines the last axis with the function
-    that `detail` names."""
+    that `detail` names; "position", along that axis."""
 
     name: str
     dtype: np.dtype
@@ -82,12 +89,12 @@ class Step(NamedTuple):
 
 
 class Pick(NamedTuple):
-    """Each row of one input lies further on by a stride, times an index that another input holds for that row."""
+    """One input lies further on by a stride, times an index that another input holds for each row or each element."""
 
     rows: int
     indices: int
     stride: int
-    choices: int  # An index out of range takes the nearest of these.
+    choices: int | None  # A row's index out of range takes the nearest of these. None if each element has an offset.
 
 
 class Live(NamedTuple):
@@ -199,6 +206,14 @@ class Formula:
 def _number(b: Builder, step: Step, lanes: int) -> Expr:
     is_short = step.dtype.name in SHORT_FLOATS
     return b.constant(np.array(step.detail, step.dtype).view(np.uint16) if is_short else step.detail, step.dtype, lanes)
+
+
+def load_input(formula: Formula, starts: Sequence[Pointer], index: int, column: Index, lanes: int, count: int) -> Expr:
+    """`starts` has the present row of each input."""
+    for pick in formula.picks:
+        if pick.rows == index and pick.choices is None:
+            return starts[index].gather(load_input(formula, starts, pick.indices, column, lanes, count))
+    return load_vector(formula.inputs[index], starts[index], column, lanes, count)
 
 
 def load_vector(view: View, pointer: Pointer, column: Index, lanes: int, count: int) -> Expr:

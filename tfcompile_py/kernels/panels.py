@@ -49,6 +49,12 @@ class Columns:
 Opener = Callable[[Expr, Expr], Columns]
 
 
+def panel_columns(draft: Draft, arithmetic: Arithmetic | None) -> int:
+    if arithmetic and arithmetic.tile:
+        return arithmetic.tile[1]
+    return SMALL_TILE if draft.target.is_microcontroller else LINE
+
+
 class Packed:
     """Constants [batch, depth, n]. With an arithmetic, each `run` of the depth is packed into whole elements; the
     steps that are left over make the end of one more."""
@@ -61,7 +67,7 @@ class Packed:
             matrices = _pack(matrices, arithmetic, run)
         depth = matrices.shape[1]
         is_small = draft.target.is_microcontroller
-        line = arithmetic.tile[1] if arithmetic and arithmetic.tile else SMALL_TILE if is_small else LINE
+        line = panel_columns(draft, arithmetic)
         self.line, self.line_stride = line, depth * line
         panels = np.zeros((len(matrices), ceil_divide(n, line), depth, line), matrices.dtype)
         for index, first in enumerate(range(0, n, line)):
@@ -94,16 +100,6 @@ def for_each_matrix(view: View, change: Callable[[np.ndarray], np.ndarray]) -> V
     is_repeated = not any(run.stride for run in view.axes[0])
     changed = change((replace(view, axes=((), *view.axes[1:])) if is_repeated else view).to_array())
     return View.of_array(np.broadcast_to(changed, (view.shape[0], *changed.shape[1:])))
-
-
-def first_sums(rhs: View, arithmetic: Bytes, bias: np.ndarray | int) -> View:
-    """[batch, 1, n]: the bias, less what the left operand's zero point will add."""
-
-    def total(weights: np.ndarray) -> np.ndarray:
-        totals = weights.sum(axis=1, keepdims=True, dtype=np.int64) - int(arithmetic.coding.weight_zero) * rhs.shape[1]
-        return (bias - arithmetic.left_zero * totals).astype(np.int32)
-
-    return for_each_matrix(rhs, total)
 
 
 def scales_by_group(scales: View) -> View:
@@ -170,3 +166,28 @@ class Repacked:
             with b.loop(self.depth) as depth, b.loop(width) as across:
                 element = matrix[offset_along(depths, depth) + offset_along(columns, first + across)]
                 panel[depth * self.width + across] = element
+
+
+class Widened:
+    """Widens a tile's narrow columns into private memory, for the many rows that then read them."""
+
+    def __init__(self, draft: Draft, packed: Packed, arithmetic: Arithmetic, depth: int, width: int) -> None:
+        self.packed, self.arithmetic, self.depth, self.width = packed, arithmetic, depth, width
+        self.panel = draft.reserve("private", (depth, width), arithmetic.coding.sums)
+        self.lanes, self.n = draft.lanes(arithmetic.coding.sums), packed.view.shape[1]
+
+    def opener(self, b: Builder, frame: Frame) -> Opener:
+        held, panel = b.variable(-1), address(frame, self.panel)
+
+        def open_columns(batch: Expr, column: Expr) -> Columns:
+            with b.when((key := offset_along(self.packed.view.axes[0], batch) + column).differs(held.get())):
+                held.set(key)
+                narrow = self.packed.columns(frame, batch, column)
+                for width in extents(b, divmod(column, self.width)[0], self.n, self.width):
+                    with b.loop(self.depth) as depth:
+                        for at in range(0, width, self.lanes):
+                            wide = self.arithmetic.right(narrow.load(depth, at, self.lanes, self.lanes), 0)
+                            (panel + depth * self.width + at).store(wide)
+            return Columns(panel, self.width)
+
+        return open_columns

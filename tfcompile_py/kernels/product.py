@@ -13,11 +13,12 @@ import numpy as np
 
 from tfcompile_py.ir.view import NotAView, Run, View, innermost
 from tfcompile_py.kernels import matrix_unit, thin
-from tfcompile_py.kernels.arithmetic import Bytes, Coding, choose_arithmetic
+from tfcompile_py.kernels.arithmetic import Arithmetic, Bytes, Coding, choose_arithmetic
+from tfcompile_py.kernels.byte_panels import pack_bytes
 from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.formula import Formula
 from tfcompile_py.kernels.output import Output
-from tfcompile_py.kernels.panels import Columns, InPlace, Packed, Repacked, first_sums, scales_by_group
+from tfcompile_py.kernels.panels import Columns, InPlace, Packed, Repacked, Widened, scales_by_group
 from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame, Phase
 from tfcompile_py.kernels.sizes import LINE, LINE_BYTES, SMALL_TILE, ceil_divide, even_step, round_up
@@ -28,10 +29,11 @@ from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
 from tfcompile_py.llvm.short_floats import convert
 
 _PAGE_BYTES = 4096
-_DEEPEST = 1024  # A tile's columns would no longer stay in L2.
+DEEPEST = 1024  # A tile's columns would no longer stay in L2.
 _UNROLLED_SUMS = 16  # LLVM interleaves unrolled steps, and a larger tile has no registers to spare for that.
 _AHEAD_BYTES = 2048
 _SURE_TILES = 4
+_ROWS_TO_WIDEN = 128  # So many pay for writing narrow weights out as floats.
 _SMALL_LOOP = 32  # The most multiply-adds in a microcontroller's inner loop.
 _ROWS_PER_THREAD = 48  # With this many, a thread does better to keep to its rows and read all the weights.
 
@@ -61,7 +63,7 @@ def multiply(
 def _in_layers(lhs: View, rhs: View) -> tuple[View, View, int]:
     """Cut a long depth into equal layers, which become the inner part of the batch."""
     (batch, m, depth), n = lhs.shape, rhs.shape[2]
-    for count in range(ceil_divide(depth, _DEEPEST), depth // 256 if depth > _DEEPEST else 0):
+    for count in range(ceil_divide(depth, DEEPEST), depth // 256 if depth > DEEPEST else 0):
         if depth % count == 0:
             with suppress(NotAView):
                 left = lhs.reshape((batch, m, count, depth // count)).group((0, 2), (1,), (3,))
@@ -108,10 +110,15 @@ class _Product:
         self.result_lanes = draft.lanes(coding.sums)
         self.lanes = arithmetic.lanes or self.result_lanes
         self.steps = depth // run * ceil_divide(run, arithmetic.depth)
-        self.first_sums = None
+        self.first_sums = packed = widening = None
         if isinstance(arithmetic, Bytes):
-            bias, epilogue = epilogue.split_bias()
-            self.first_sums = Packed(draft, first_sums(rhs, arithmetic, bias))
+            packed, self.first_sums, epilogue = pack_bytes(draft, rhs, arithmetic, run, epilogue)
+        elif rhs.is_constant:
+            packed = Packed(draft, rhs, arithmetic, run)
+            is_narrow = arithmetic.right_cost and arithmetic.depth == 1 and not self.is_small
+            if is_narrow and self.m >= _ROWS_TO_WIDEN and depth <= 4 * DEEPEST and not epilogue.lives:
+                widening, arithmetic = arithmetic, Arithmetic(Coding(coding.sums), coding.sums)
+                self.arithmetic = arithmetic
         self.output = Output(draft, out, epilogue)
 
         # Rows half a page apart compete for two sets of the cache.
@@ -122,9 +129,9 @@ class _Product:
         self.tiles, self.panels = ceil_divide(self.m, self.rows), ceil_divide(self.n, self.width)
 
         spanned_bytes = depth * abs(rhs.stride(1)) * rhs.dtype.itemsize
-        self.rhs: Packed | InPlace | Repacked
-        if rhs.is_constant:
-            self.rhs = Packed(draft, rhs, arithmetic, run)
+        self.rhs: Packed | InPlace | Repacked | Widened
+        if packed:
+            self.rhs = Widened(draft, packed, widening, depth, self.width) if widening else packed
         elif InPlace.suits(rhs) and (self.tiles <= 2 or spanned_bytes <= target.l1_bytes):
             self.rhs = InPlace(draft, rhs)
         else:
@@ -146,12 +153,12 @@ class _Product:
         is_narrow = arithmetic.packed.itemsize < 4 and not self.is_small
         self.prefetches_panels = large_weights and is_narrow and self.block == 1
         large_rows = lhs.is_dense and lhs.nbytes > target.l2_bytes // 2 and not self.is_small
-        self.prefetches_rows = large_rows and batch == 1 and not isinstance(self.rhs, Repacked)
+        self.prefetches_rows = large_rows and batch == 1 and not isinstance(self.rhs, Repacked | Widened)
 
     def _tiles_in_block(self, draft: Draft, batch: int) -> int:
         """If all columns stay in L2, a block's rows stay in L1; if not, the rows stay in L2 while the columns pass."""
         target, depths, depth = draft.target, self.lhs.axes[2], self.lhs.shape[2]
-        if isinstance(self.rhs, Repacked):
+        if isinstance(self.rhs, Repacked | Widened):
             room = target.l2_bytes  # Each block copies all the columns again, which costs more than rows from L3.
         elif self.steps * self.n * self.arithmetic.packed.itemsize <= target.l2_bytes // 4:
             room = target.l1_bytes // 2

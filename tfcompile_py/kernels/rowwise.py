@@ -9,7 +9,7 @@ import numpy as np
 
 from tfcompile_py.ir.view import View, innermost
 from tfcompile_py.kernels.draft import Draft, address
-from tfcompile_py.kernels.formula import FUNCTIONS, Formula, load_vector
+from tfcompile_py.kernels.formula import FUNCTIONS, Formula, load_input
 from tfcompile_py.kernels.lanes import combine_all, combine_lanes
 from tfcompile_py.kernels.output import Finisher, Place
 from tfcompile_py.kernels.phases import extents
@@ -22,12 +22,13 @@ _UNROLL = 4
 _MOST_UNROLLED = 128  # Instructions.
 _SHORT_ROW = 8  # In vectors. Reducing one is mostly waiting, so several are worked on in turn.
 _ROWS_IN_TURN = 4
+_LONGEST_SUM = 1024  # In vectors. A longer row is summed in blocks, which is more exact.
 
 
 def identity(combine: str, dtype: np.dtype) -> float:
-    """The number that "add", "maximum" or "minimum" leaves others unchanged with."""
+    """The number that "add", "multiply", "maximum" or "minimum" leaves others unchanged with."""
     low, high = (np.iinfo(dtype).min, np.iinfo(dtype).max) if dtype.kind in "iu" else (-math.inf, math.inf)
-    return {"add": 0, "maximum": low, "minimum": high}[combine]
+    return {"add": 0, "multiply": 1, "maximum": low, "minimum": high}[combine]
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,15 @@ def nearest_choice(index: Expr, choices: int) -> Expr:
     return b.index(b.minimum(b.maximum(index, 0), min(choices - 1, np.iinfo(index.dtype).max)))
 
 
+def picked_rows(frame: Frame, formula: Formula, *indices: Index) -> list[Pointer]:
+    """Where a row starts in each input of a bound formula."""
+    starts = [address(frame, view, *indices) for view in formula.inputs]
+    for pick in formula.picks:
+        if pick.choices:
+            starts[pick.rows] += nearest_choice(starts[pick.indices].load(), pick.choices) * pick.stride
+    return starts
+
+
 def _as_rows(view: View, columns: int) -> View:
     return view.reshape((view.size // columns, columns))
 
@@ -86,10 +96,13 @@ class _RowKernel:
         self.columns = max(view.shape[1] for view in (out, *formula.inputs))
         self.depths: list[int] = []  # How many reductions, one after another, each step waits for.
         self.varies: list[bool] = []  # Whether it changes along the row.
+        by_element = {pick.rows for pick in formula.picks if pick.choices is None}
         for step in formula.steps:
             reduces = step.name == "reduce"
             self.depths.append(max((self.depths[i] for i in step.arguments), default=0) + reduces)
-            streams = step.name == "input" and formula.inputs[step.detail].stride(-1) != 0
+            streams = step.name == "position" or (
+                step.name == "input" and (formula.inputs[step.detail].stride(-1) != 0 or step.detail in by_element)
+            )
             self.varies.append(streams or (not reduces and any(self.varies[i] for i in step.arguments)))
         self.width = self.columns if self.depths[-1] else min(self.columns, _PART_COLUMNS)
         self.pieces = ceil_divide(self.columns, self.width)
@@ -122,9 +135,7 @@ class _RowKernel:
             rows = [b.minimum(group * self.rows + turn, self.out.shape[0] - 1) for turn in range(self.rows)]
             states = []
             for turn, row in enumerate(rows):
-                inputs = [address(frame, view, row) for view in self.formula.inputs]
-                for pick in self.formula.picks:
-                    inputs[pick.rows] += nearest_choice(inputs[pick.indices].load(), pick.choices) * pick.stride
+                inputs = picked_rows(frame, self.formula, row)
                 states.append(_Row(self, b, inputs, {i: address(frame, view, turn) for i, view in self.kept.items()}))
             for depth in range(self.depths[-1]):
                 for state in states:
@@ -153,7 +164,9 @@ class _Row:
             if index in self.stored:
                 return (self.kept[index] + column).load(lanes)
             if step.name == "input":
-                return load_vector(formula.inputs[step.detail], self.inputs[step.detail], column, lanes, count)
+                return load_input(formula, self.inputs, step.detail, column, lanes, count)
+            if step.name == "position":
+                return self.b.constant(range(lanes), step.dtype) + self.b.index(column).astype(step.dtype)
             return None
 
         return formula.evaluate(self.b, lanes, wanted, leaf)
@@ -197,10 +210,24 @@ class _Row:
                     value = b.select(b.first_lanes(count, lanes), value, neutral)
                 totals[slot].set(combine(totals[slot].get(), value))
 
-        self._sweep(0, self.kernel.columns, visit)
+        def sweep(start: Index, width: int) -> Expr:
+            for total in totals.values():
+                total.set(neutral)
+            self._sweep(start, width, visit)
+            return combine_all([total.get() for total in totals.values()], combine)
+
+        columns, block = self.kernel.columns, _LONGEST_SUM * lanes
+        if name != "add" or columns <= block:
+            whole = sweep(0, columns)
+        else:
+            so_far = b.variable(neutral)
+            with b.loop(ceil_divide(columns, block)) as piece:
+                for width in extents(b, piece, columns, block):
+                    so_far.set(so_far.get() + sweep(piece * block, width))
+            whole = so_far.get()
         if source in self.kept:
             self.stored.add(source)
-        return combine_lanes(combine_all([total.get() for total in totals.values()], combine), combine)
+        return combine_lanes(whole, combine)
 
     def write(self, out: Pointer, piece: Index) -> None:
         kernel = self.kernel

@@ -1,7 +1,8 @@
 """What `claims` hands to the kernel generators."""
 
-from dataclasses import dataclass, replace
-from typing import Protocol
+from collections.abc import Iterator
+from dataclasses import dataclass, is_dataclass, replace
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -30,6 +31,15 @@ class Task(Protocol):
         ...
 
 
+def views_in(item: Any) -> Iterator[View]:
+    """All the views that a task holds."""
+    if isinstance(item, View):
+        yield item
+    elif is_dataclass(item) or isinstance(item, tuple):
+        for member in item if isinstance(item, tuple) else vars(item).values():
+            yield from views_in(member)
+
+
 @dataclass(frozen=True)
 class Claim:
     """A task, and the order in which its claimed op passes the values that it views."""
@@ -37,6 +47,7 @@ class Claim:
     task: Task
     operands: tuple[Value, ...]
     dtype: np.dtype  # Of the result.
+    overwrites: int | None = None  # The operand whose memory the result takes.
 
     def plan(self, target: Target, threads: int = 1) -> Plan:
         draft = Draft(target, threads, self.operands)

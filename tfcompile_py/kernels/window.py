@@ -9,7 +9,7 @@ import itertools
 import math
 from collections.abc import Iterator
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -190,9 +190,7 @@ class _WindowKernel:
             return (row >= 0) & (row < self.height), pointer
 
         def or_blank(inside: Expr, row: Pointer) -> Pointer:
-            if not self.blank:
-                return row
-            return replace(row, value=b.ir.select(inside.value, row.value, address(frame, self.blank).value))
+            return row.unless(~inside, address(frame, self.blank)) if self.blank else row
 
         depth = self.arithmetic.depth
         whole, rest = divmod(self.down.taps, depth)

@@ -190,8 +190,14 @@ class Expr:
         second = self if other is None else other
         return Expr(self.b, self.b.ir.shuffle_vector(self.value, second.value, mask), self.dtype, len(picks))
 
-    def lane(self, index: int) -> "Expr":
-        return Expr(self.b, self.b.ir.extract_element(self.value, _I32(index)), self.dtype)
+    def any(self) -> "Expr":
+        """Whether some lane of a mask is set."""
+        bits = self.b.ir.bitcast(self.value, ir.IntType(self.lanes or 1))
+        return Expr(self.b, self.b.ir.icmp_unsigned("!=", bits, bits.type(0)), self.dtype)
+
+    def lane(self, index: "Index") -> "Expr":
+        position = _I32(index) if isinstance(index, int) else index.value
+        return Expr(self.b, self.b.ir.extract_element(self.value, position), self.dtype)
 
 
 Number = Expr | int | float
@@ -228,6 +234,9 @@ class Pointer:
     def view(self, dtype: DTypeLike) -> "Pointer":
         return Pointer(self.b, self.value, np.dtype(dtype))
 
+    def unless(self, condition: Expr, other: "Pointer") -> "Pointer":
+        return Pointer(self.b, self.b.ir.select(condition.value, other.value, self.value), self.dtype)
+
     def __getitem__(self, offset: Index) -> Expr:
         return (self + offset).load()
 
@@ -253,6 +262,14 @@ class Pointer:
         arguments = [self.value, _I32(self._alignment), mask.value, type_(None)]
         value = self.b.call(f"llvm.masked.load.{_suffix(type_)}.p0", type_, arguments)
         return Expr(self.b, value, self._stored, mask.lanes)
+
+    def gather(self, offsets: Expr) -> Expr:
+        """The numbers at a vector of offsets."""
+        b, lanes, type_ = self.b, offsets.lanes, llvm_type(self.dtype, offsets.lanes)
+        addresses = b.ir.gep(self.value, [offsets.value], source_etype=llvm_type(self.dtype))
+        addresses.type = ir.VectorType(POINTER, lanes)
+        arguments = [addresses, _I32(self._alignment), b.constant(True, bool, lanes).value, type_(None)]
+        return Expr(b, b.call(f"llvm.masked.gather.{_suffix(type_)}.v{lanes}p0", type_, arguments), self.dtype, lanes)
 
     def store(self, value: Expr, count: int | None = None) -> None:
         """Store a scalar or a vector; with `count`, only that many lanes."""
@@ -423,15 +440,16 @@ class Builder:
         """Yield the items, and interleave the instructions written for each `together` of them.
 
         A core looks only so far ahead, and waits on one long chain of arithmetic unless others run beside it.
-        The code for an item must not branch, nor read what the code for another makes or stores.
+        The code for an item must not read what the code for another makes or stores. If it branches, it stays apart.
         """
-        block = self.ir.block
         for first in range(0, len(items), together):
+            block = self.ir.block
             marks = [len(block.instructions)]
             for item in items[first : first + together]:
                 yield item
                 marks.append(len(block.instructions))
-            assert self.ir.block is block
+            if self.ir.block is not block:
+                continue
             strands = [block.instructions[start:end] for start, end in pairwise(marks)]
             turns = zip_longest(*strands)
             block.instructions[marks[0] :] = [each for turn in turns for each in turn if each is not None]

@@ -6,6 +6,7 @@ from tfcompile_py.passes import (  # noqa: F401 (each adds its rules to the tabl
     control,
     layouts,
     narrow,
+    orders,
     shapes,
     weights,
     windows,

@@ -1,5 +1,6 @@
 """Spell arithmetic in one way, so that later rules and the kernels have fewer forms to know."""
 
+import itertools
 import math
 
 import numpy as np
@@ -8,8 +9,6 @@ from tfcompile_py.ir import Op, Value
 from tfcompile_py.ir.schema import ELEMENTWISE
 from tfcompile_py.passes.graph import combiner, is_float
 from tfcompile_py.passes.rewriter import Editor, rewrites
-
-LONGEST_SUM = 256  # Longer ones down columns are made in two steps, which is faster and more exact.
 
 
 @rewrites("clamp", "select")
@@ -147,29 +146,19 @@ def reduced_span(op: Op) -> tuple[int, int, int] | None:
 
 
 @rewrites("reduce")
-def split_long_sum(e: Editor, op: Op) -> Value | None:
-    if not is_float(op) or combiner(op) != "add" or e.number(op.operands[1]) != 0 or not (span := reduced_span(op)):
-        return None
-    before, size, after = span
-    rows = next((rows for rows in range(16, 3, -1) if size % rows == 0), None)
-    if size <= LONGEST_SUM or after < 8 or rows is None:
-        return None
-    partial = e.reduce("add", e.reshape(op.operands[0], (before, rows, size // rows * after)), 0, [1])
-    return e.reshape(e.reduce("add", e.reshape(partial, (before, size // rows, after)), 0, [1]), op.result.shape)
-
-
-@rewrites("reduce")
-def split_scattered_extreme(e: Editor, op: Op) -> Value | None:
-    """Kernels reduce only neighbouring axes, so take the last by itself."""
+def split_scattered_axes(e: Editor, op: Op) -> Value | None:
+    """Kernels reduce only neighbouring axes, so take the largest group of them by itself."""
     (operand, *start), axes, name = op.operands, op.attributes["dimensions"], combiner(op)
-    last = len(operand.shape) - 1
-    if not is_float(op) or name not in ("maximum", "minimum") or last not in axes:
+    if not is_float(op) or not name or (name == "add" and e.number(start[0]) != 0) or reduced_span(op):
         return None
-    if operand.shape[last] < 8 or reduced_span(op):
+    runs = itertools.groupby(range(len(operand.shape)), lambda axis: axis in axes)
+    groups = [tuple(group) for is_reduced, group in runs if is_reduced]
+    size, group = max(((math.prod(operand.shape[axis] for axis in each), each) for each in groups), default=(0, ()))
+    if size < 8 or len(groups) < 2:
         return None
-    rows = e.op("reduce", operand, *start, regions=op.regions, dimensions=(last,))
-    others = tuple(axis for axis in axes if axis != last)
-    return e.op("reduce", rows, *start, regions=[e.combiner(name, operand.dtype)], dimensions=others)
+    partial = e.op("reduce", operand, *start, regions=op.regions, dimensions=group)
+    others = tuple(axis - len(group) * (axis > group[0]) for axis in axes if axis not in group)
+    return e.op("reduce", partial, *start, regions=[e.combiner(name, operand.dtype)], dimensions=others)
 
 
 @rewrites("slice")

@@ -1,6 +1,7 @@
 """Take out of loops and conditionals what need not be there."""
 
 import math
+from collections.abc import Hashable
 
 from tfcompile_py.ir import Block, Op, Value
 from tfcompile_py.ir.dataflow import needed_ops, uses
@@ -49,6 +50,31 @@ def drop_idle_state(e: Editor, op: Op) -> list[Value] | None:
     ]
     results = e.append("while", [op.operands[i] for i in kept], [op.results[i].type for i in kept], regions)
     return [dict(zip(kept, results, strict=True)).get(i, op.operands[i]) for i in positions]
+
+
+@rewrites("while")
+def merge_twin_state(e: Editor, op: Op) -> list[Value] | None:
+    """Keras carries a recurrent layer's last output beside its state, and each trip would copy one to the other."""
+    body = op.regions[1]
+    firsts: dict[Hashable, int] = {}
+
+    def origin(value: Value) -> Hashable:
+        number, reshape = e.number(value), e.producer(value, "reshape")
+        return (
+            (repr(number), value.dtype, value.type.size)
+            if number is not None
+            else reshape.operands[0]
+            if reshape
+            else value
+        )
+
+    for index in sorted(range(len(op.results)), key=lambda index: not e.uses[body.arguments[index]]):
+        first = firsts.setdefault((origin(op.operands[index]), origin(body.results[index])), index)
+        if first != index and e.uses[op.results[index]] and not any(e.uses[r.arguments[index]] for r in op.regions):
+            results = e.append("while", op.operands, [result.type for result in op.results], op.regions)
+            results[index] = e.reshape(results[first], results[index].shape)
+            return results
+    return None
 
 
 @rewrites("while")

@@ -38,14 +38,14 @@ def distinct(array: np.ndarray) -> np.ndarray:
     return array[(*(slice(None if stride else 1) for stride in array.strides), ...)]
 
 
-def combiner(op: Op) -> str | None:
+def combiner(op: Op, names: Sequence[str] = ("add", "maximum", "minimum")) -> str | None:
     """The one commutative op that a reduction applies, if that is all it does."""
     (region,) = op.regions
     if len(op.results) != 1 or len(region.ops) != 1:
         return None
     (only,) = region.ops
     plain = only.results == region.results and {*only.operands} == {*region.arguments} and len(only.operands) == 2
-    return only.name if plain and only.name in ("add", "maximum", "minimum") else None
+    return only.name if plain and only.name in names else None
 
 
 def matrix_axes(op: Op, side: str) -> list[Sequence[int]]:

@@ -10,7 +10,18 @@ _SHORT_FLOATS = ("float16", "bfloat16")
 _LEAST_ELEMENTS = 64  # XLA does as well with fewer.
 _ROUNDED_ONCE = (
     *("add", "subtract", "multiply", "divide", "maximum", "minimum", "negate", "abs", "sqrt", "rsqrt", "exponential"),
-    *("exponential_minus_one", "log", "logistic", "tanh", "chlo.erf", "chlo.erfc", "clamp"),
+    *(
+        "exponential_minus_one",
+        "log",
+        "log_plus_one",
+        "sine",
+        "cosine",
+        "logistic",
+        "tanh",
+        "chlo.erf",
+        "chlo.erfc",
+        "clamp",
+    ),
 )
 
 
@@ -25,7 +36,7 @@ def widen_contraction(e: Editor, op: Op) -> Value | None:
     sums: np.dtype
     if names <= {*_SHORT_FLOATS, "float32"}:
         sums = np.dtype(np.float32)
-    elif names <= {"int8", "uint8", "int32"} and any(map(e.is_known, op.operands)):
+    elif names <= {"int8", "uint8", "int32"} and (op.name == "dot_general" or any(map(e.is_known, op.operands))):
         sums = np.dtype(np.int32)
     else:
         return None
@@ -58,6 +69,19 @@ def convert_once(e: Editor, op: Op) -> Value | None:
         return None
     source = inner.operands[0]
     return converted(e, source, op.result.dtype) if np.can_cast(source.dtype, inner.result.dtype) else None
+
+
+@rewrites("gather")
+def gather_before_widening(e: Editor, op: Op) -> Value | None:
+    (table, indices), convert = op.operands, e.producer(op.operands[0], "convert")
+    if not convert or convert.operands[0].dtype.itemsize >= table.dtype.itemsize or e.is_known(table):
+        return None
+    if 2 * op.result.type.size > table.type.size:
+        return None
+    narrow = e.op(
+        "gather", convert.operands[0], indices, shape=op.result.shape, dtype=convert.operands[0].dtype, **op.attributes
+    )
+    return converted(e, narrow, table.dtype)
 
 
 @rewrites("transpose", "reshape", "slice")

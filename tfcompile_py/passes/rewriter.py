@@ -9,7 +9,7 @@ from collections.abc import Callable, Collection, Hashable, Sequence
 from dataclasses import replace
 
 from tfcompile_py.ir import Block, Op, Value
-from tfcompile_py.ir.dataflow import SMALL_CONSTANT
+from tfcompile_py.ir.dataflow import SMALL_CONSTANT, needed_ops
 from tfcompile_py.ir.writer import Writer
 from tfcompile_py.passes.graph import CONTROL_FLOW, Graph, distinct, has_effects, is_static
 
@@ -84,6 +84,16 @@ class Editor(Graph, Writer):
         value = self.op(op.name, *operands, shape=shape, dtype=op.result.dtype, regions=op.regions, **attributes)
         self.ops[-1].location = op.location
         return value
+
+    def for_each_element(self, region: Block, wanted: Value, tensors: Sequence[Value]) -> Value:
+        """Write the elementwise ops behind a scalar of a region, with tensors in place of its first arguments."""
+        whole, shape = dict(zip(region.arguments, tensors, strict=False)), tensors[0].shape
+        for op in needed_ops(region.ops, [wanted]):
+            if op.name == "constant":
+                whole[op.result] = self.constant(op.attributes["value"], shape=shape)
+            else:
+                whole[op.result] = self.again(op, *(whole[operand] for operand in op.operands), shape=shape)
+        return whole[wanted]
 
     def reshape(self, operand: Value, shape: Sequence[int]) -> Value:
         return self.op("reshape", operand, shape=shape)

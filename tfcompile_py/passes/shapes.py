@@ -92,6 +92,27 @@ def merge_broadcasts(e: Editor, op: Op) -> Value | None:
     return None
 
 
+@rewrites("broadcast_in_dim")
+def spread_short_runs_first(e: Editor, op: Op) -> Value | None:
+    """As a group norm's mean is: repeated a few times along the channels, and then for all pixels. Writing out one
+    pixel's worth gives kernels long rows."""
+    runs, shape = next(e.views(op.result, ("broadcast_in_dim",))).runs, op.result.shape
+    if (
+        op.result.type.size < _LARGE_MASK
+        or len(runs) < 3
+        or [bool(run.stride) for run in runs[-3:]] != [False, True, False]
+    ):
+        return None
+    sizes, dimensions = [run.size for run in runs], op.attributes["broadcast_dimensions"]
+    if sizes[-1] >= 32 or sizes[-3] < 16 or list(dimensions) != sorted(dimensions):
+        return None
+    varying = [axis for axis, run in enumerate(runs) if run.stride]
+    distinct = [sizes[axis] for axis in varying]
+    pixel = e.broadcast(e.reshape(op.operands[0], distinct), [*distinct, sizes[-1]], range(len(distinct)))
+    row = sizes[-2] * sizes[-1]
+    return e.reshape(e.broadcast(e.reshape(pixel, [*distinct[:-1], row]), [*sizes[:-2], row], varying), shape)
+
+
 def edges(pad: Op) -> list[tuple[int, int]] | None:
     """What a pad adds before and after each axis, if it does nothing else."""
     pairs = list(zip(pad.attributes["edge_padding_low"], pad.attributes["edge_padding_high"], strict=True))

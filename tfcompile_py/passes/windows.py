@@ -5,11 +5,13 @@ import math
 import numpy as np
 
 from tfcompile_py.ir import Op, Value
+from tfcompile_py.ir.dataflow import captured
+from tfcompile_py.ir.schema import ELEMENTWISE
 from tfcompile_py.ir.slide import Slide
 from tfcompile_py.ir.view import View
 from tfcompile_py.passes.graph import RESHAPING, combiner, is_tuned
 from tfcompile_py.passes.rewriter import Editor, rewrites
-from tfcompile_py.passes.shapes import edges, take
+from tfcompile_py.passes.shapes import edges, surround, take
 
 _MOST_RESIDUES = 64  # A transposed convolution gets code for each residue of its strides.
 
@@ -206,3 +208,58 @@ def whole_window(e: Editor, op: Op) -> Value | None:
     if not axes or kept != op.result.shape or any(a["window_dimensions"][axis] < shape[axis] for axis in axes):
         return None
     return e.reshape(e.op("reduce", *op.operands, regions=op.regions, dimensions=axes), kept)
+
+
+RUNNING = ("add", "multiply", "maximum", "minimum")  # What a kernel keeps running totals of.
+_LEAST_DOUBLED = 1 << 10
+
+
+def running_axis(op: Op) -> tuple[int, bool] | None:
+    """If each window holds all that lies on one side along one axis: that axis, and whether the side is its end."""
+    a, axes = op.attributes, [axis for axis, size in enumerate(op.attributes["window_dimensions"]) if size > 1]
+    if (
+        len(op.results) > 1
+        or len(axes) != 1
+        or {*a["base_dilations"], *a["window_dilations"], *a["window_strides"]} != {1}
+    ):
+        return None
+    (axis,), length = axes, op.operands[0].shape[axes[0]]
+    low, high = a["padding"][axis]
+    if a["window_dimensions"][axis] != length or np.abs(a["padding"]).sum() != low + high:
+        return None
+    return (axis, not low) if sorted((low, high)) in ([0, length - 1], [0, length]) else None
+
+
+def _one_side(rank: int, axis: int, is_end: bool, count: int) -> tuple[tuple[int, int], ...]:
+    return tuple((0, 0) if each != axis else (0, count) if is_end else (count, 0) for each in range(rank))
+
+
+@rewrites("reduce_window")
+def inclusive_totals(e: Editor, op: Op) -> Value | None:
+    """Totals that leave out each element itself are the others, after one that is empty."""
+    if not (found := running_axis(op)) or op.result.shape == op.operands[0].shape:
+        return None
+    (operand, start), rank, name = op.operands, len(op.result.shape), combiner(op, RUNNING)
+    if name not in ("maximum", "minimum") and e.number(start) != {"add": 0, "multiply": 1, None: -math.inf}[name]:
+        return None
+    padding = _one_side(rank, *found, operand.shape[found[0]] - 1)
+    return surround(
+        e, e.again(op, operand, start, shape=operand.shape, padding=padding), start, _one_side(rank, *found, 1)
+    )
+
+
+@rewrites("reduce_window")
+def totals_by_doubling(e: Editor, op: Op) -> Value | None:
+    """Running totals by a formula, such as log-sum-exp, in a few passes of whole vectors."""
+    (region,), total, start = op.regions, op.operands[0], op.operands[-1]
+    if not (found := running_axis(op)) or op.result.shape != total.shape or total.type.size < _LEAST_DOUBLED:
+        return None
+    is_formula = all(x.name in (*ELEMENTWISE, "constant") and not x.result.shape for x in region.ops)
+    if len(region.ops) < 2 or not is_formula or captured(region) or e.number(start) != -math.inf:
+        return None
+    (axis, is_backwards), shape = found, total.shape
+    for distance in (1 << level for level in range((shape[axis] - 1).bit_length())):
+        padded = surround(e, total, start, _one_side(len(shape), *found, distance))
+        earlier = take(e, padded, [distance * (is_backwards and each == axis) for each in range(len(shape))], shape)
+        total = e.for_each_element(region, region.results[0], (total, earlier) if is_backwards else (earlier, total))
+    return total

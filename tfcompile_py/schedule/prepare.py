@@ -107,6 +107,10 @@ class _Rewriter:
         return writer.append("case", index, types, [self.block(section, outside_kernels=True), unused])
 
     def _op(self, writer: Writer, op: Op, outside_kernels: bool) -> list[Value]:
+        if op.name == "claimed" and (index := getattr(op.attributes["task"], "overwrites", None)) is not None:
+            # XLA wants both in one shape, and would copy an operand that is reshaped.
+            (result,) = self._hide(writer, op, op.operands, [op.operands[index].type], index)
+            return [writer.op("reshape", result, shape=op.result.shape)]
         if op.name == "claimed":
             return self._hide(writer, op, op.operands, [result.type for result in op.results])
         if op.name == "rng":
@@ -126,7 +130,9 @@ class _Rewriter:
             return self._hide(writer, op, op.results, [op.result.type])
         return op.results
 
-    def _hide(self, writer: Writer, op: Op, operands: list[Value], types: list[TensorType]) -> list[Value]:
+    def _hide(
+        self, writer: Writer, op: Op, operands: list[Value], types: list[TensorType], overwritten: int | None = None
+    ) -> list[Value]:
         self.opaque.append(op)
         return writer.append(
             "custom_call",
@@ -135,6 +141,7 @@ class _Rewriter:
             call_target_name=OPAQUE_CALL,
             api_version=_TYPED_FFI,
             backend_config={"id": len(self.opaque) - 1},
+            output_operand_aliases=overwritten,
             has_side_effect=op.name == "rng",
             operand_layouts=[_row_major(operand.type) for operand in operands],
             result_layouts=[_row_major(type_) for type_ in types],

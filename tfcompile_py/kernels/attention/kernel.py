@@ -9,7 +9,6 @@ import numpy as np
 from tfcompile_py.ir.view import View, merge
 from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.formula import Formula, Step
-from tfcompile_py.kernels.lanes import combine_lanes
 from tfcompile_py.kernels.output import Output
 from tfcompile_py.kernels.plan import Frame, Phase
 from tfcompile_py.kernels.rowwise import map_rows
@@ -120,6 +119,3 @@ class Kernel:
         """Whether any of `count` lanes could have a weight."""
         is_heavy = ~(ceiling - most < -_UNDERFLOW)
         return is_heavy & most.b.first_lanes(count, self.lanes) if count < self.lanes else is_heavy
-
-    def any_lane(self, flags: Expr) -> Expr:
-        return combine_lanes(flags.astype(np.int32), Expr.__or__).lane(0).differs(0)

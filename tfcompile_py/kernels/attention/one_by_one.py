@@ -36,7 +36,7 @@ class OneByOne(Kernel):
                     place, is_needed = (batch, row, block * lanes), b.constant(True, bool)
                     if self.ceiling:  # A bound on the products would cost as much as they do.
                         ceiling = self.apply(self.scores, frame, b.constant(math.inf, F32, lanes), place, count)
-                        is_needed = self.any_lane(self.matters(ceiling, most.get(), count))
+                        is_needed = self.matters(ceiling, most.get(), count).any()
                     with b.when(is_needed):
                         self._block(frame, query, place, count, most, total, sums)
             inverse = self.inverse(frame, combine_lanes(total.get(), Expr.__add__))

@@ -108,11 +108,11 @@ class _Span:
         b, kernel = self.b, self.kernel
         found = b.variable(b.constant(False, bool, self.lanes))
         for first, stop in ((0, 1), (1, keys)):  # Most blocks show at their first key that they are needed.
-            with b.when(~kernel.any_lane(found.get())), b.loop(stop, start=first) as key:
+            with b.when(~found.get().any()), b.loop(stop, start=first) as key:
                 for at, most in zip(self.offsets, self.most, strict=True):
                     ceiling = self._apply(kernel.scores, bound, at, start + key)
                     found.set(found.get() | kernel.matters(ceiling, most.get(), self.count - at))
-        return kernel.any_lane(found.get())
+        return found.get().any()
 
     def _tile(self, rows: int, left: Callable[[int, Expr], Expr], right: View, depth: Index) -> list[list[Expr]]:
         sums = Sums(_FLOATS, rows, [self.zero] * len(self.offsets), 1)

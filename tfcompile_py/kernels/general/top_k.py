@@ -20,6 +20,8 @@ def plan_top_k(operand: TensorType, target: Target, *, k: int) -> Plan:
     if not k or not operand.size:
         return Plan(name, [])
 
+    lanes = max(min(target.vector_bytes // 4, 1 << length.bit_length() - 1), 1)
+
     def emit(b: Builder, frame: Frame) -> None:
         heap = frame.private.view(np.int64)
         heap[k] = _KEYS.max  # So that every node with a child has two.
@@ -28,11 +30,14 @@ def plan_top_k(operand: TensorType, target: Target, *, k: int) -> Plan:
             values, indices = (result.view(np.int32) + row * k for result in frame.results)
             with b.loop(k) as i:
                 heap[i] = _KEYS.min
-            with b.loop(length) as i:
-                rank = bits[i] ^ (bits[i] >> 31 & 0x7FFFFFFF)
-                key = rank.astype(np.int64) << 32 | (~i).astype(np.uint32).astype(np.int64)
-                with b.when(key > heap[0]):
-                    _replace_top(heap, k, key)
+            with b.loop(length, step=lanes) as first:
+                # Most vectors hold nothing that could enter the heap.
+                ranks = _rank((bits + b.minimum(first, length - lanes)).load(lanes))
+                may_enter = ranks >= (heap[0] >> 32).astype(np.int32)
+                with b.when(may_enter.any()), b.loop(b.minimum(first + lanes, length), start=first) as i:
+                    key = _rank(bits[i]).astype(np.int64) << 32 | (~i).astype(np.uint32).astype(np.int64)
+                    with b.when(key > heap[0]):
+                        _replace_top(heap, k, key)
             with b.loop(k) as i:
                 index = ~heap[0].astype(np.int32)
                 indices[k - 1 - i] = index
@@ -40,8 +45,12 @@ def plan_top_k(operand: TensorType, target: Target, *, k: int) -> Plan:
                 _replace_top(heap, k, b.constant(_KEYS.max, np.int64))
 
     rows = operand.size // length
-    cycles = rows * (2 * length + 20 * k * length.bit_length())
+    cycles = rows * (length / 4 + 20 * k * length.bit_length())
     return Plan(name, [Phase(emit, rows, cycles)], private_bytes=8 * (k + 1))
+
+
+def _rank(bits: Expr) -> Expr:
+    return bits ^ (bits >> 31 & 0x7FFFFFFF)
 
 
 def _replace_top(heap: Pointer, size: int, key: Expr) -> None:

@@ -8,12 +8,13 @@ import numpy as np
 
 from tfcompile_py.ir.view import Axis, Run, View, innermost, offset_along
 from tfcompile_py.kernels.arithmetic import INT8, INT32, Bytes, Coding
+from tfcompile_py.kernels.byte_panels import pack_bytes
 from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.formula import Formula
 from tfcompile_py.kernels.matrix_unit import squares
 from tfcompile_py.kernels.matrix_unit.squares import LEFT, RIGHT, WIDTH, Cut, Square, Squares
 from tfcompile_py.kernels.output import Output
-from tfcompile_py.kernels.panels import Packed, first_sums, for_each_matrix
+from tfcompile_py.kernels.panels import Packed
 from tfcompile_py.kernels.plan import Frame
 from tfcompile_py.kernels.sizes import LINE, LINE_BYTES, ceil_divide, even_step, round_up
 from tfcompile_py.kernels.sums import outer_depth
@@ -40,7 +41,7 @@ def _cut(lhs: View) -> tuple[Cut, bool]:
 
 def cycles(target: Target, lhs: View, rhs: View, coding: Coding) -> float | None:
     """Without the epilogue. None unless they are fewer than vectors take."""
-    if not rhs.is_constant or abs(coding.weight_zero) > 127 or lhs.shape[1] < _FEWEST_ROWS // 2:
+    if abs(coding.weight_zero) > 127 or lhs.shape[1] < _FEWEST_ROWS // 2:
         return None
     (cut, is_gathered), (batch, m, depth) = _cut(lhs), lhs.shape
     run, vectors, passes = innermost(lhs.axes[2]).size, ceil_divide(rhs.shape[2], LINE), 1 + bool(coding.weight_zero)
@@ -58,11 +59,8 @@ class Product(Squares):
     ) -> None:
         (cut, is_gathered), target, depth = _cut(lhs), draft.target, lhs.shape[2]
         self.lhs, self.padded_depth = lhs, cut.steps * cut.step_bytes
-        arithmetic, padding = Bytes(coding, INT32, _QUAD, left_dtype=lhs.dtype), (0, self.padded_depth - depth)
-        deepened = for_each_matrix(rhs, lambda x: np.pad(x, [(0, 0), padding, (0, 0)])) if any(padding) else rhs
-        self.weights = Packed(draft, deepened, arithmetic, self.padded_depth)
-        bias, epilogue = epilogue.split_bias()
-        self.first_sums = Packed(draft, first_sums(rhs, arithmetic, bias))
+        arithmetic, padding = Bytes(coding, INT32, _QUAD, left_dtype=lhs.dtype), self.padded_depth - depth
+        self.weights, self.first_sums, epilogue = pack_bytes(draft, rhs, arithmetic, depth, epilogue, padding)
         self.zero = None  # Multiplying by it too takes away the weights' zero point.
         if coding.weight_zero:
             self.zero = draft.bind(View.dense(np.full(MOST_BYTES, -coding.weight_zero, INT8), [MOST_BYTES]))

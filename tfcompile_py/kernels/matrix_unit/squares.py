@@ -86,6 +86,7 @@ class Squares(ABC):
         self.blocks = ceil_divide(self.squares, self.block)
         self.parts = batch * self.blocks * self.panels * self.block
         self.sums = draft.reserve("private", (3 * MOST_ROWS, WIDTH), sums)
+        self.discarded = draft.reserve("private", [WIDTH], output.views[0].dtype)
 
     @abstractmethod
     def opened(self, b: Builder, frame: Frame) -> AbstractContextManager[Walk]:
@@ -166,16 +167,18 @@ class _Waiting:
             together = max(output.finisher.together, min(output.epilogue.strands, 4), 2) // ceil_divide(width, LINE)
             with b.loop(stop, start=self.next.get(), step=together) as top:
                 with b.when(output.finisher.is_used(self.frame, batch, top, count=together)):
-                    # Past the end, the last row is made again.
-                    rows = [b.minimum(top + down, self.end.get() - 1) for down in range(together)]
-                    self._store(batch, layer, rows, column, width)
+                    self._store(batch, layer, [top + down for down in range(together)], column, width)
                 self.next.set(top + together)
 
     def _store(self, batch: Expr, layer: Expr, rows: list[Expr], column: Expr, width: int) -> None:
         b, product, output = self.b, self.product, self.product.output
         vectors = []
-        for row in rows:
+        for wanted in rows:
+            # Past the end, the last row is made again. It is discarded, since the result may have replaced an input.
+            row = b.minimum(wanted, self.end.get() - 1)
             pointers = output.row(self.frame, batch, row)
+            if wanted is not rows[0]:
+                pointers[0] = pointers[0].unless(wanted > row, address(self.frame, product.discarded) + -column)
             sums = address(self.frame, product.sums, row - self.first.get() + MOST_ROWS)
             for at in range(0, width, LINE):
                 own = (sums + at).load(LINE)

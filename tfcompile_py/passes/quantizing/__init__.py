@@ -11,10 +11,10 @@ from numpy.typing import DTypeLike
 
 from tfcompile_py.ir import Block, Program
 from tfcompile_py.passes import simplify
-from tfcompile_py.passes.arithmetic import split_long_sum
 from tfcompile_py.passes.quantizing.calibration import Arrays, observe
 from tfcompile_py.passes.quantizing.lowering import Lowering
 from tfcompile_py.passes.quantizing.quantizer import Quantizer, Ranges, Recipe
+from tfcompile_py.passes.shapes import spread_short_runs_first
 from tfcompile_py.passes.weights import gate_weights
 
 __all__ = ["Recipe", "each_layer_alone", "is_quantized", "quantize_program", "to_integers"]
@@ -26,7 +26,7 @@ def is_quantized(program: Program) -> bool:
 
 def simplified(program: Program) -> Block:
     """Two rules serve float kernels only: one makes weights depend on the input, the other would round a sum twice."""
-    return simplify(program.body, without=(gate_weights, split_long_sum))
+    return simplify(program.body, without=(gate_weights, spread_short_runs_first))
 
 
 def with_body(program: Program, body: Block) -> Program:

@@ -11,17 +11,18 @@ from tfcompile_py.ir import Block, Op, Program, TensorType, Value
 from tfcompile_py.ir.dataflow import needed_ops, uses
 from tfcompile_py.ir.signature import Signature
 from tfcompile_py.passes import simplify
-from tfcompile_py.passes.arithmetic import split_long_sum
 from tfcompile_py.passes.control import hoist_projection
 from tfcompile_py.passes.graph import distinct, has_effects
+from tfcompile_py.passes.shapes import spread_short_runs_first
 from tfcompile_py.passes.weights import gate_weights
+from tfcompile_py.passes.windows import inclusive_totals, totals_by_doubling
 from tfcompile_py.variants.streams import loops, stepwise, windows  # noqa: F401 (each adds its rules to the table)
 from tfcompile_py.variants.streams.blocks import before_transposes
 from tfcompile_py.variants.streams.chunker import RULES, Chunker
 from tfcompile_py.variants.streams.history import Misfit, NeedsWhole, Stream, put
 
 # Left for the chunk's own compile: these rules depend on the length, or stand in the way of quantizing.
-_LATER = hoist_projection, gate_weights, split_long_sum
+_LATER = hoist_projection, gate_weights, inclusive_totals, spread_short_runs_first, totals_by_doubling
 _WAY_OUT = "Fetch a tensor ahead of it, or compile for whole sequences without --stream (stream= in Python)."
 
 

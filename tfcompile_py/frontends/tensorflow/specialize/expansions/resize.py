@@ -4,6 +4,7 @@ Positions are worked out here in f32, as TensorFlow's CPU kernels do, because a 
 """
 
 from collections.abc import Callable
+from functools import partial
 
 import numpy as np
 
@@ -14,7 +15,7 @@ from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 Taps = tuple[np.ndarray, np.ndarray]  # For each output position, the input positions and their weights.
 
 _HALF = np.float32(0.5)
-_MOST_SEPARATE_TAPS = 4
+_MOST_SEPARATE_TAPS = 16
 _CUBIC_TABLE_STEPS = 1024  # TensorFlow looks its weights up, so it rounds the offset to this many steps.
 
 
@@ -54,8 +55,9 @@ def _take(images: tf.Tensor, positions: np.ndarray, axis: int) -> tf.Tensor:
 
 def _resample(images: tf.Tensor, size: tf.Tensor, taps: Callable[[int, int, int], Taps]) -> tf.Tensor:
     result = tf.cast(images, tf.float32)
-    # The axis that shrinks most goes first, which leaves less to do for the other.
-    for axis, old, new in sorted(_sizes(images, size), key=lambda sizes: (sizes[2] / sizes[1], -sizes[0])):
+    # Whole rows are cheap to combine, so the columns take their turn when the rows are fewest.
+    rows, columns = _sizes(images, size)
+    for axis, old, new in (rows, columns) if rows[2] < rows[1] else (columns, rows):
         positions, weights = taps(axis, old, new)
         weights = weights.astype(np.float32).reshape(*weights.shape, *[1] * (3 - axis))
         used = [tap for tap in range(positions.shape[1]) if weights[:, tap].any()] or [0]
@@ -79,13 +81,20 @@ def resize_nearest(images: tf.Tensor, size: tf.Tensor, *, align_corners: bool, h
 @expands("ResizeBilinear")
 def resize_bilinear(images: tf.Tensor, size: tf.Tensor, *, align_corners: bool, half_pixel_centers: bool) -> tf.Tensor:
     """Written as a + (b - a) * t, like TensorFlow's, so that a flat area stays exactly flat."""
-    result = tf.cast(images, tf.float32)
-    for axis, old, new in reversed(_sizes(images, size)):
+    rows, columns = _sizes(images, size)
+
+    def blend(take: Callable[[np.ndarray], tf.Tensor], axis: int, old: int, new: int) -> tf.Tensor:
         positions = _positions(old, new, align_corners, half_pixel_centers)
         fractions = (positions - np.floor(positions)).reshape(-1, *[1] * (3 - axis))
-        before = _take(result, np.floor(positions), axis)
-        result = before + (_take(result, np.ceil(positions), axis) - before) * fractions if fractions.any() else before
-    return result
+        before = take(np.floor(positions))
+        return before + (take(np.ceil(positions)) - before) * fractions if fractions.any() else before
+
+    def across(source: tf.Tensor) -> tf.Tensor:
+        return blend(lambda at: tf.cast(_take(source, at, 2), tf.float32), *columns)
+
+    if rows[1] > 2 * rows[2]:  # Most rows are never read.
+        return blend(lambda at: across(_take(images, at, 1)), *rows)
+    return blend(partial(_take, across(images), axis=1), *rows)
 
 
 def _cubic(x: np.ndarray, a: float) -> np.ndarray:

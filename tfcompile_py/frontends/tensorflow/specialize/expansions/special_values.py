@@ -6,6 +6,7 @@ from functools import partial
 import numpy as np
 
 from tfcompile_py.frontends.tensorflow.specialize.expansions.rules import expands, known
+from tfcompile_py.frontends.tensorflow.specialize.scratch.loops import loop
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
 
@@ -58,6 +59,25 @@ def top_k(x: tf.Tensor, k: tf.Tensor, *, sorted: bool, index_type: tf.DType) -> 
         return None
     unsigned = tf.where(tf.equal(x, 0), tf.zeros([], x.dtype), x)
     return list(tf.raw_ops.TopKV2(input=unsigned, k=k, sorted=sorted, index_type=index_type))
+
+
+def _search(is_upper: bool, rows: tf.Tensor, values: tf.Tensor, *, out_type: tf.DType) -> tf.Tensor | None:
+    """By bisection, as TensorFlow does. XLA compares all pairs, and puts NaN first."""
+    if not (rows.shape.is_fully_defined() and values.shape.is_fully_defined() and rows.shape.num_elements()):
+        return None
+
+    def halve(turn: tf.Tensor, first: tf.Tensor, count: tf.Tensor) -> list[tf.Tensor]:
+        half = tf.bitwise.right_shift(count, 1)
+        middle = tf.gather(rows, tf.minimum(first + half, rows.shape[1] - 1), batch_dims=1)
+        is_beyond = (count > 0) & (~(values < middle) if is_upper else middle < values)
+        return [turn + 1, tf.where(is_beyond, first + half + 1, first), tf.where(is_beyond, count - half - 1, half)]
+
+    initial = [tf.constant(0), tf.zeros(values.shape, tf.int32), tf.fill(values.shape, rows.shape[1])]
+    return tf.cast(loop(initial, lambda turn, *_: turn < rows.shape[1].bit_length(), halve)[1], out_type)
+
+
+expands("LowerBound")(partial(_search, False))
+expands("UpperBound")(partial(_search, True))
 
 
 @expands("Bucketize")

@@ -3,7 +3,8 @@
 It runs once for each box selected, and never forms the matrix of all overlaps.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
 import numpy as np
 
@@ -15,84 +16,130 @@ from tfcompile_py.frontends.tensorflow.specialize.scratch.sizes import at_most, 
 from tfcompile_py.frontends.tensorflow.specialize.scratch.trace import current
 from tfcompile_py.frontends.tensorflow.tensorflow_import import tf
 
-# Both work on many groups of boxes at once. The first maps one index in each group to its overlap with every box.
-Overlaps = Callable[[tf.Tensor], tf.Tensor]
+Traits = Sequence[tf.Tensor]  # What decides the overlaps of some boxes, each with one entry for a box.
 
 _LOWEST = float(np.finfo(np.float32).min)
+_BLOCK = 128
 
 
-def _intersection_over_union(boxes: tf.Tensor) -> Overlaps:
-    """`boxes` is [groups, boxes, 4], with the corners in either order."""
-    y1, x1, y2, x2 = tf.unstack(tf.cast(boxes, tf.float32), 4, axis=2)
-    sides = [tf.minimum(y1, y2), tf.minimum(x1, x2), tf.maximum(y1, y2), tf.maximum(x1, x2)]
-    top, left, bottom, right = sides
-    areas = (bottom - top) * (right - left)
+class _Boxes(NamedTuple):
+    traits: Callable[[tf.Tensor], Traits]  # Of the boxes with these indices.
+    overlaps: Callable[[Traits, Traits], tf.Tensor]  # Of candidates with selected boxes, which broadcast.
 
-    def overlaps(index: tf.Tensor) -> tf.Tensor:
-        its_top, its_left, its_bottom, its_right, its_area = (_picked(x, index)[:, None] for x in (*sides, areas))
+
+def _by_corners(boxes: tf.Tensor, first: tf.Tensor | int = 0, step: int = 1) -> _Boxes:
+    """Box i is row `first + i * step`, with its corners in either order."""
+
+    def traits(indices: tf.Tensor) -> Traits:
+        y1, x1, y2, x2 = tf.unstack(tf.cast(tf.gather(boxes, first + indices * step), tf.float32), 4, axis=1)
+        top, left, bottom, right = tf.minimum(y1, y2), tf.minimum(x1, x2), tf.maximum(y1, y2), tf.maximum(x1, x2)
+        return top, left, bottom, right, (bottom - top) * (right - left)
+
+    def overlaps(candidates: Traits, selected: Traits) -> tf.Tensor:
+        (top, left, bottom, right, area), (its_top, its_left, its_bottom, its_right, its_area) = candidates, selected
         height = tf.maximum(tf.minimum(bottom, its_bottom) - tf.maximum(top, its_top), 0)
         width = tf.maximum(tf.minimum(right, its_right) - tf.maximum(left, its_left), 0)
         shared = height * width
-        return tf.where((areas > 0) & (its_area > 0), shared / (areas + its_area - shared), 0)
+        return tf.where((area > 0) & (its_area > 0), shared / (area + its_area - shared), 0)
 
-    return overlaps
+    return _Boxes(traits, overlaps)
 
 
 def _picked(values: tf.Tensor, index: tf.Tensor) -> tf.Tensor:
     return tf.gather(values, index, batch_dims=1)
 
 
+def _candidates(scores: tf.Tensor, threshold: tf.Tensor | float) -> tf.Tensor:
+    scores = tf.cast(scores, tf.float32)
+    return tf.where(scores > tf.cast(threshold, tf.float32), scores, -np.inf)
+
+
+def _ranked(candidates: tf.Tensor) -> tuple[tf.Tensor, tf.Tensor]:
+    """The indices from the best score down along the last axis, and how many of them are candidates."""
+    order = tf.math.top_k(tf.where(tf.equal(candidates, 0), 0.0, candidates), candidates.shape[-1]).indices
+    return order, tf.reduce_sum(tf.where(candidates > -np.inf, 1, 0), -1)
+
+
+def _select(
+    boxes: _Boxes, order: tf.Tensor, total: tf.Tensor, most: tf.Tensor, capacity: int, threshold: tf.Tensor | float
+) -> list[tf.Tensor]:
+    """The selected indices, padded with zeros to `capacity`, and their count.
+
+    The `total` candidates are taken a block at a time, so those after the last selected box cost nothing.
+    """
+    size, threshold, most = min(_BLOCK, order.shape[0]), tf.cast(threshold, tf.float32), tf.minimum(most, capacity)
+    places, slots = tf.range(size), tf.range(capacity)
+
+    def take_block(start: tf.Tensor, selected: tf.Tensor, count: tf.Tensor) -> list[tf.Tensor]:
+        indices = tf.gather(order, tf.minimum(start + places, order.shape[0] - 1))
+        traits = boxes.traits(indices)
+        earlier = boxes.overlaps([x[:, None] for x in traits], boxes.traits(selected))
+        worst = tf.reduce_max(tf.where((earlier > threshold) & (slots < count), 1.0, 0.0), 1)
+        left = tf.where((worst < 1) & (start + places < total), places, size)
+
+        def take_box(best: tf.Tensor, left: tf.Tensor, selected: tf.Tensor, count: tf.Tensor) -> list[tf.Tensor]:
+            overlaps = boxes.overlaps(traits, [tf.gather(x, best) for x in traits])
+            left = tf.where((overlaps > threshold) | (left <= best), size, left)
+            selected = tf.where(tf.equal(slots, count), tf.gather(indices, best), selected)
+            return [tf.reduce_min(left), left, selected, count + 1]
+
+        initial = [tf.reduce_min(left), left, selected, count]
+        return [start + size, *loop(initial, lambda best, _, __, count: (best < size) & (count < most), take_box)[2:]]
+
+    initial = [tf.constant(0), tf.zeros([capacity], tf.int32), tf.constant(0)]
+    return loop(initial, lambda start, _, count: (start < total) & (count < most), take_block)[1:]
+
+
+def _select_softly(
+    boxes: _Boxes,
+    scores: tf.Tensor,
+    most: tf.Tensor,
+    capacity: int,
+    overlap_threshold: tf.Tensor | float,
+    score_threshold: tf.Tensor | float,
+    sigma: tf.Tensor,
+) -> list[tf.Tensor]:
+    """Each selected box lowers all other scores, so their order is not known beforehand. Also returns the scores."""
+    scores, overlap_threshold, sigma = (tf.cast(x, tf.float32) for x in (scores, overlap_threshold, sigma))
+    places = tf.range(scores.shape[0])
+    traits = boxes.traits(places)
+
+    def goes_on(count: tf.Tensor, left: tf.Tensor, *_: object) -> tf.Tensor:
+        return (count < tf.minimum(most, capacity)) & (tf.reduce_max(left) > -np.inf)
+
+    def take_box(count: tf.Tensor, left: tf.Tensor, indices: TensorList, kept: TensorList) -> list:
+        # A negative score is raised, but TensorFlow's queue still takes that box in its first turn.
+        ranks = tf.where(left > -np.inf, tf.minimum(left, scores), left)
+        index = tf.reduce_min(tf.where(tf.equal(ranks, tf.reduce_max(ranks)), places, scores.shape[0]))
+        overlaps = boxes.overlaps(traits, [tf.gather(x, index) for x in traits])
+        is_gone = ((overlaps > overlap_threshold) & (sigma <= 0)) | tf.equal(places, index)
+        lowered = _candidates(left * tf.exp(tf.math.divide_no_nan(-0.5, sigma) * overlaps * overlaps), score_threshold)
+        written = indices.write(count, index), kept.write(count, tf.gather(left, index))
+        return [count + 1, tf.where(is_gone, -np.inf, lowered), *written]
+
+    length = current().constant(capacity, tf.int32)
+    lists = [TensorList(dtype, tf.TensorShape([]), length) for dtype in (tf.int32, tf.float32)]
+    count, _, indices, kept = loop([tf.constant(0), _candidates(scores, score_threshold), *lists], goes_on, take_box)
+    return [indices.stack(), kept.stack(), count]
+
+
 def _suppress(
-    overlaps: Overlaps,
+    boxes: _Boxes,
     scores: tf.Tensor,
     most: tf.Tensor,
     capacity: int,
     overlap_threshold: tf.Tensor | float,
     score_threshold: tf.Tensor | float,
     sigma: tf.Tensor | None = None,
-) -> tuple[tf.Tensor, tf.Tensor, tf.Tensor]:
-    """Return the indices and scores chosen in each group, padded with zeros to `capacity`, and how many there are."""
-    groups = scores.shape[0]
-    scores, overlap_threshold, score_threshold = (
-        tf.cast(x, tf.float32) for x in (scores, overlap_threshold, score_threshold)
-    )
-    if not capacity or scores.shape[1] == 0:
-        return tf.zeros([groups, capacity], tf.int32), tf.zeros([groups, capacity]), tf.zeros([groups], tf.int32)
-    is_hard = sigma is None or known(sigma) == 0
-
-    def goes_on(step: tf.Tensor, left: tf.Tensor, *_: object) -> tf.Tensor:
-        return (step < tf.minimum(most, capacity)) & tf.reduce_any(left > -np.inf)
-
-    def select(step: tf.Tensor, left: tf.Tensor, counts: tf.Tensor, indices: TensorList, kept: TensorList) -> list:
-        # Soft suppression raises a negative score, but TensorFlow's queue still takes that box in its first turn.
-        index = tf.argmax(left if is_hard else tf.minimum(left, scores), 1, tf.int32)
-        score = _picked(left, index)
-        found = score > -np.inf
-        overlap = overlaps(index)
-        suppressed = overlap > overlap_threshold
-        if not is_hard:
-            width = tf.cast(sigma, tf.float32)
-            suppressed &= width <= 0
-            left *= tf.exp(tf.math.divide_no_nan(-0.5, width) * overlap * overlap)
-            suppressed |= ~(left > score_threshold)
-        suppressed |= tf.equal(tf.range(left.shape[1]), index[:, None])
-        return [
-            step + 1,
-            tf.where(suppressed, -np.inf, left),
-            counts + tf.cast(found, tf.int32),
-            indices.write(step, tf.where(found, index, 0)),
-            kept.write(step, tf.where(found, score, 0)),
-        ]
-
-    lists = [
-        TensorList(dtype, tf.TensorShape([groups]), current().constant(capacity, tf.int32))
-        for dtype in (tf.int32, tf.float32)
-    ]
-    candidates = tf.where(scores > score_threshold, scores, -np.inf)
-    _, _, counts, indices, kept = loop(
-        [tf.constant(0), candidates, tf.zeros([groups], tf.int32), *lists], goes_on, select
-    )
-    return tf.transpose(indices.stack()), tf.transpose(kept.stack()), counts
+) -> list[tf.Tensor]:
+    """Return the selected indices and their scores, padded with zeros to `capacity`, and their count."""
+    if not capacity or scores.shape[0] == 0:
+        return [tf.zeros([capacity], tf.int32), tf.zeros([capacity]), tf.constant(0)]
+    if sigma is not None and known(sigma) != 0:
+        return _select_softly(boxes, scores, most, capacity, overlap_threshold, score_threshold, sigma)
+    candidates = _candidates(scores, score_threshold)
+    indices, count = _select(boxes, *_ranked(candidates), most, capacity, overlap_threshold)
+    return [indices, tf.where(tf.range(capacity) < count, tf.gather(candidates, indices), 0), count]
 
 
 def _capacity(scores: tf.Tensor, most: tf.Tensor, *, padded: bool = False) -> int:
@@ -113,9 +160,7 @@ def soft_nms(
     pad_to_max_output_size: bool = False,
 ) -> list[tf.Tensor]:
     capacity = _capacity(scores, most, padded=pad_to_max_output_size)
-    overlaps = _intersection_over_union(boxes[None])
-    chosen = _suppress(overlaps, scores[None], most, capacity, iou_threshold, score_threshold, sigma)
-    indices, kept, count = (x[0] for x in chosen)
+    indices, kept, count = _suppress(_by_corners(boxes), scores, most, capacity, iou_threshold, score_threshold, sigma)
     outputs, count = [indices, tf.cast(kept, scores.dtype)], at_most(count, capacity)
     return [*(outputs if pad_to_max_output_size else [bounded(x, count) for x in outputs]), count]
 
@@ -145,13 +190,10 @@ def first_nms(boxes: tf.Tensor, scores: tf.Tensor, most: tf.Tensor, *, iou_thres
 def nms_with_overlaps(
     matrix: tf.Tensor, scores: tf.Tensor, most: tf.Tensor, overlap_threshold: tf.Tensor, score_threshold: tf.Tensor
 ) -> Array:
-    def overlaps(index: tf.Tensor) -> tf.Tensor:
-        return tf.transpose(tf.gather(matrix, index, axis=1))
-
-    indices, _, counts = _suppress(
-        overlaps, scores[None], most, _capacity(scores, most), overlap_threshold, score_threshold
-    )
-    return bounded(indices[0], at_most(counts[0], indices.shape[1]))
+    flat, width = tf.reshape(matrix, [-1]), shape_of(matrix)[1]
+    boxes = _Boxes(lambda indices: [indices], lambda rows, columns: tf.gather(flat, rows[0] * width + columns[0]))
+    indices, _, count = _suppress(boxes, scores, most, _capacity(scores, most), overlap_threshold, score_threshold)
+    return bounded(indices, at_most(count, indices.shape[0]))
 
 
 @expands("CombinedNonMaxSuppression")
@@ -165,15 +207,30 @@ def combined_nms(*inputs: tf.Tensor, pad_per_class: bool, clip_boxes: bool) -> l
     check(per_class > 0 and total > 0, "its output sizes must be positive")
     total = min(total, per_class * classes) if pad_per_class else total
     capacity = min(per_class, count)
-    boxes = tf.broadcast_to(tf.transpose(boxes, [0, 2, 1, 3]), [batch, classes, count, 4])
-    boxes = tf.reshape(boxes, [batch * classes, count, 4])
-    scores = tf.reshape(tf.transpose(scores, [0, 2, 1]), [batch * classes, count])
-    overlaps = _intersection_over_union(boxes)
-    indices, kept, counts = _suppress(overlaps, scores, most_per_class, capacity, iou_threshold, score_threshold)
+    variants, groups = shape_of(boxes)[2], batch * classes
+    boxes = tf.reshape(boxes, [-1, 4])
+    candidates = _candidates(tf.reshape(tf.transpose(scores, [0, 2, 1]), [groups, count]), score_threshold)
 
-    ranked = tf.reshape(tf.where(tf.sequence_mask(counts, capacity), kept, -np.inf), [batch, classes * capacity])
-    best, order = tf.math.top_k(ranked, min(total, classes * capacity))
-    chosen = _picked(tf.reshape(_picked(boxes, indices), [batch, classes * capacity, 4]), order)
+    def first_box(group: tf.Tensor) -> tf.Tensor:
+        return group // classes * (count * variants) + group % classes % variants
+
+    def take_group(group: tf.Tensor, *lists: TensorList) -> list:
+        own = _by_corners(boxes, first_box(group), variants)
+        found = _select(own, *(tf.gather(x, group) for x in ranks), most_per_class, capacity, iou_threshold)
+        return [group + 1, *(each.write(group, value) for each, value in zip(lists, found, strict=True))]
+
+    indices, counts = tf.zeros([groups, capacity], tf.int32), tf.zeros([groups], tf.int32)
+    if groups and capacity:
+        ranks, length = _ranked(candidates), current().constant(groups, tf.int32)
+        lists = [TensorList(tf.int32, tf.TensorShape(shape), length) for shape in ([capacity], [])]
+        indices, counts = (
+            x.stack() for x in loop([tf.constant(0), *lists], lambda at, *_: at < groups, take_group)[1:]
+        )
+
+    kept = tf.where(tf.sequence_mask(counts, capacity), _picked(candidates, indices), -np.inf)
+    best, order = tf.math.top_k(tf.reshape(kept, [batch, classes * capacity]), min(total, classes * capacity))
+    rows = tf.reshape(first_box(tf.range(groups))[:, None] + indices * variants, [batch, classes * capacity])
+    chosen = tf.gather(boxes, _picked(rows, order))
     found = best > -np.inf
     padding = [[0, 0], [0, total - best.shape[1]]]
     return [
