@@ -14,6 +14,7 @@ from tfcompile_py.abi import Layout, Routine
 from tfcompile_py.artifacts.artifact import Artifact, Cpu
 from tfcompile_py.artifacts.writing import dumper
 from tfcompile_py.errors import ConfigError, GraphError, LimitError
+from tfcompile_py.host.garbage import collected_rarely
 from tfcompile_py.host.progress import stage
 from tfcompile_py.options import Options
 
@@ -55,6 +56,7 @@ def build(options: Options, variants: Sequence[Variant] | None = None) -> Artifa
     return cache.cached_build(options, lambda: _build(options, None))
 
 
+@collected_rarely()
 def _build(options: Options, variants: Sequence[Variant] | None) -> Artifact:
     from tfcompile_py.target import resolve_targets
 

@@ -1,11 +1,13 @@
 """Every kind of step that XLA schedules, run between guard pages with a poisoned workspace."""
 
+import jax
 import jax.numpy as jnp
 import ml_dtypes
 import numpy as np
 import pytest
 from jax import lax
 
+import tfcompile_py
 from tests.support.objects import Built, assert_close, assert_matches_interpreter, lower, source
 from tfcompile_py.ir.reader import read_module
 from tfcompile_py.ir.signature import Variable
@@ -222,3 +224,16 @@ def test_random_numbers(distribution, element, dtype, mean, deviation):
     assert np.abs(np.corrcoef(draws) - np.eye(4)).max() < 0.06
     model.invoke("reset", model.state)
     np.testing.assert_array_equal(model(*limits), draws[:2])
+
+
+def test_xlas_loops_are_shared_out_with_the_same_bits():
+    def network(x, rows):
+        return jnp.cbrt(x + x[0]), (x[rows] > 0).any(1), jnp.cbrt(x.ravel()), (x > 4).any()
+
+    feeds = np.random.default_rng(0).standard_normal((301, 500), np.float32), np.arange(900, dtype=np.int32) % 301
+    exported = jax.export.export(jax.jit(network))(*feeds)
+    one, three = (tfcompile_py.compile(exported, threads=threads) for threads in (1, 3))
+    assert b".task" in three._engine.artifact.code
+    for alone, shared, expected in zip(one(*feeds), three(*feeds), network(*feeds), strict=True):
+        np.testing.assert_array_equal(alone, shared)
+        np.testing.assert_allclose(shared, expected, rtol=1e-6)

@@ -7,6 +7,7 @@ floating-point arithmetic; only `multiply_add` may fuse.
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cache, lru_cache
 from itertools import pairwise, zip_longest
 from typing import Any, TypeVar
 
@@ -14,6 +15,7 @@ import numpy as np
 from llvmlite import ir
 from numpy.typing import DTypeLike
 
+from tfcompile_py.llvm.lines import LineBuilder, typed
 from tfcompile_py.target import Target
 
 POINTER = ir.PointerType()
@@ -23,6 +25,7 @@ _I32 = ir.IntType(32)
 _FLOATS = {"float32": ir.FloatType(), "float64": ir.DoubleType()}
 
 
+@cache
 def llvm_type(dtype: np.dtype, lanes: int | None = None) -> ir.Type:
     """The type in registers. Other dtypes, such as float16 or complex64, are moved as integers of their size."""
     if dtype == ADDRESS:
@@ -39,6 +42,13 @@ class _Splat(ir.Constant):
 
     def _get_reference(self) -> str:
         return f"splat ({self.constant})"
+
+
+@lru_cache(maxsize=1 << 12)
+def _number(text: str, dtype: np.dtype, lanes: int | None) -> ir.Value:
+    """By its text, which tells the two zeros apart."""
+    scalar = llvm_type(dtype)(float(text) if dtype.name in _FLOATS else int(text))
+    return scalar if lanes is None else _Splat(llvm_type(dtype, lanes), scalar)
 
 
 def _suffix(type_: ir.Type) -> str:
@@ -64,7 +74,7 @@ class Expr:
 
     def _binary(self, name: str, left: "Number", right: "Number") -> "Expr":
         x, y = self.b.unify(left, right)
-        return x.like(getattr(self.b.ir, name)(x.value, y.value))
+        return x.like(self.b.ir.line(x.value.type, f"{name} {typed(x.value)}, {y.value.get_reference()}"))
 
     def _compare(self, relation: str, other: "Number") -> "Expr":
         x, y = self.b.unify(self, other)
@@ -115,10 +125,10 @@ class Expr:
         return self.like(self.b.ir.fneg(self.value)) if self.dtype.kind == "f" else 0 - self
 
     def __and__(self, other: "Number") -> "Expr":
-        return self._binary("and_", self, other)
+        return self._binary("and", self, other)
 
     def __or__(self, other: "Number") -> "Expr":
-        return self._binary("or_", self, other)
+        return self._binary("or", self, other)
 
     def __xor__(self, other: "Number") -> "Expr":
         return self._binary("xor", self, other)
@@ -156,6 +166,8 @@ class Expr:
     def astype(self, dtype: DTypeLike) -> "Expr":
         """Convert between integers, float32 and float64. A float must fit the integer that it becomes."""
         new = np.dtype(dtype)
+        if new == self.dtype:
+            return self
         if new.kind == "b":
             return self.differs(0)
         wider = new.itemsize > self.dtype.itemsize or self.dtype.kind == "b"
@@ -174,21 +186,30 @@ class Expr:
         """The same bits as another dtype. Only a vector may change the size of its elements."""
         new = np.dtype(dtype)
         lanes = self.lanes and self.lanes * self.dtype.itemsize // new.itemsize
-        return Expr(self.b, self.b.ir.bitcast(self.value, llvm_type(new, lanes)), new, lanes)
+        type_ = llvm_type(new, lanes)
+        is_same = str(type_) == str(self.value.type)
+        return Expr(
+            self.b,
+            self.value if is_same else self.b.ir.line(type_, f"bitcast {typed(self.value)} to {type_}"),
+            new,
+            lanes,
+        )
 
     def spread(self, lanes: int | None) -> "Expr":
         """A vector with this scalar in every lane."""
         if lanes == self.lanes:
             return self
         assert self.lanes is None and lanes is not None
-        single = self.b.ir.insert_element(ir.Constant(llvm_type(self.dtype, 1), ir.Undefined), self.value, _I32(0))
+        type_ = llvm_type(self.dtype, 1)
+        single = self.b.ir.line(type_, f"insertelement {type_} undef, {typed(self.value)}, i32 0")
         return Expr(self.b, single, self.dtype, 1).shuffle([0] * lanes)
 
     def shuffle(self, picks: Sequence[int], other: "Expr | None" = None) -> "Expr":
         """Pick lanes from this vector followed by `other`."""
-        mask = ir.VectorType(_I32, len(picks))(list(picks) if any(picks) else None)
+        mask = f"<{', '.join(f'i32 {pick}' for pick in picks)}>" if any(picks) else "zeroinitializer"
         second = self if other is None else other
-        return Expr(self.b, self.b.ir.shuffle_vector(self.value, second.value, mask), self.dtype, len(picks))
+        text = f"shufflevector {typed(self.value)}, {typed(second.value)}, <{len(picks)} x i32> {mask}"
+        return Expr(self.b, self.b.ir.line(llvm_type(self.dtype, len(picks)), text), self.dtype, len(picks))
 
     def any(self) -> "Expr":
         """Whether some lane of a mask is set."""
@@ -222,14 +243,19 @@ class Pointer:
 
     def _is_masked(self, count: int) -> bool:
         """Whether a mask beats narrower accesses for part of a vector."""
-        has_masks = self.b.target.has_masked_memory and self.dtype.name in _FLOATS
+        has_masks = self.b.target.has_masked_memory and self.dtype.char in "fd"
         return self.dtype.kind == "b" or (has_masks and count.bit_count() > 1)
 
     def __add__(self, offset: Index) -> "Pointer":
         if isinstance(offset, int) and offset == 0:
             return self
-        moved = self.b.ir.gep(self.value, [self.b.index(offset).value], source_etype=llvm_type(self._stored))
-        return Pointer(self.b, moved, self.dtype)
+        distance = (
+            typed(offset.astype(self.b.index_dtype).value)
+            if isinstance(offset, Expr)
+            else f"{llvm_type(self.b.index_dtype)} {offset}"
+        )
+        text = f"getelementptr {llvm_type(self._stored)}, ptr {self.value.get_reference()}, {distance}"
+        return Pointer(self.b, self.b.ir.line(POINTER, text), self.dtype)
 
     def view(self, dtype: DTypeLike) -> "Pointer":
         return Pointer(self.b, self.value, np.dtype(dtype))
@@ -247,7 +273,7 @@ class Pointer:
         """Load a scalar or a vector. With `count`, only that many lanes are read and the others are zero."""
         type_ = llvm_type(self._stored, lanes)
         if lanes is None or count is None or count >= lanes:
-            value = self.b.ir.load(self.value, typ=type_, align=self._alignment)
+            value = self.b.ir.line(type_, f"load {type_}, ptr {self.value.get_reference()}, align {self._alignment}")
         elif not self._is_masked(count):
             zeros = self.b.constant(0, self._stored, count)
             return self.load(count).shuffle([min(lane, count) for lane in range(lanes)], zeros)
@@ -276,7 +302,9 @@ class Pointer:
         if value.dtype.kind == "b":
             value = value.astype(np.uint8)
         if value.lanes is None or count is None or count >= value.lanes:
-            self.b.ir.store(value.value, self.value, align=self._alignment)
+            self.b.ir.line(
+                None, f"store {typed(value.value)}, ptr {self.value.get_reference()}, align {self._alignment}"
+            )
         elif not self._is_masked(count):
             self.store(value.shuffle(range(count)))
         else:
@@ -297,11 +325,12 @@ class Mutable:
         self.set(initial)
 
     def get(self) -> Expr:
-        return self._initial.like(self._initial.b.ir.load(self._slot, typ=self._initial.value.type))
+        type_ = self._initial.value.type
+        return self._initial.like(self._initial.b.ir.line(type_, f"load {type_}, ptr {self._slot.get_reference()}"))
 
     def set(self, value: Number) -> None:
         b = self._initial.b
-        b.ir.store(b.unify(value, self._initial)[0].value, self._slot)
+        b.ir.line(None, f"store {typed(b.unify(value, self._initial)[0].value)}, ptr {self._slot.get_reference()}")
 
 
 class Builder:
@@ -312,7 +341,7 @@ class Builder:
         self.target = target
         self.index_dtype = np.dtype(f"int{8 * target.pointer_bytes}")
         self._prologue = ir.IRBuilder(function.append_basic_block())
-        self.ir = ir.IRBuilder(function.append_basic_block())
+        self.ir = LineBuilder(function.append_basic_block())
         self._prologue.position_before(self._prologue.branch(self.ir.block))
 
     def allocate(self, type_: ir.Type, count: int | None = None) -> ir.Value:
@@ -324,12 +353,10 @@ class Builder:
     def constant(self, value: Any, dtype: DTypeLike, lanes: int | None = None) -> Expr:
         """A number in every lane, or a sequence with one number a lane."""
         dtype = np.dtype(dtype)
-        cast = float if dtype.name in _FLOATS else int
+        cast = float if dtype.char in "fd" else int
         if isinstance(value, Sequence):
             return Expr(self, llvm_type(dtype, len(value))([cast(v) for v in value]), dtype, len(value))
-        if lanes is None:
-            return Expr(self, llvm_type(dtype)(cast(value)), dtype)
-        return Expr(self, _Splat(llvm_type(dtype, lanes), llvm_type(dtype)(cast(value))), dtype, lanes)
+        return Expr(self, _number(repr(cast(value)), dtype, lanes), dtype, lanes)
 
     def index(self, value: Index) -> Expr:
         return value.astype(self.index_dtype) if isinstance(value, Expr) else self.constant(value, self.index_dtype)
@@ -359,7 +386,10 @@ class Builder:
         callee = module.globals.get(name)
         if callee is None:
             callee = ir.Function(module, ir.FunctionType(returns, [argument.type for argument in arguments]), name)
-        return self.ir.call(callee, arguments)
+        if not name.startswith("llvm."):
+            return self.ir.call(callee, arguments)
+        text = f"call {returns} {callee.get_reference()}({', '.join(map(typed, arguments))})"
+        return self.ir.line(None if isinstance(returns, ir.VoidType) else returns, text)
 
     def intrinsic(self, name: str, *values: Number) -> Expr:
         """An elementwise LLVM intrinsic, such as "sqrt" or "fabs"."""
@@ -375,7 +405,9 @@ class Builder:
         x, y = self.unify(if_true, if_false)
         lanes = x.lanes or condition.lanes
         x, y = x.spread(lanes), y.spread(lanes)
-        return x.like(self.ir.select(condition.value, x.value, y.value))
+        return x.like(
+            self.ir.line(x.value.type, f"select {typed(condition.value)}, {typed(x.value)}, {typed(y.value)}")
+        )
 
     def minimum(self, x: Number, limit: Number) -> Expr:
         """The smaller one; `x` if either is NaN."""

@@ -18,6 +18,8 @@ from tfcompile_py.target.llvm_jobs import create_machine
 
 WEIGHTS = "tfcompile.weights"  # Modules declare it as an external constant.
 
+_TIDIED = ("x86_64", "aarch64")
+_QUICKLY_OPTIMIZED = 400_000  # Characters. Small models spend more of their time in scalar code.
 _ALIGNMENT = 64
 _MARKER = hashlib.sha256(WEIGHTS.encode()).hexdigest()
 _MAX_WEIGHT_BYTES = (2 << 30) - (64 << 20)  # Code reaches its data by signed 32-bit offsets.
@@ -82,7 +84,8 @@ def emit_object(
     with _Linker(machine) as linker:
         module = linker.link([linker.parse('source_filename = "tfcompile"', target), *map(linker.load, units)])
         _internalize(module, keep=exports)
-        _optimize(module, machine, vectorize=False)
+        is_large = sum(len(source) for unit in units for source in unit.sources) > _QUICKLY_OPTIMIZED
+        (_tidy if is_large and target.architecture in _TIDIED else _optimize)(module, machine)
         if any(unit.target.has("avx512f") for unit in units):
             module = linker.revise(module, lowering.unmask_stores)
 
@@ -159,8 +162,8 @@ def _internalize(module: llvm.ModuleRef, keep: Collection[str]) -> None:
             value.linkage = llvm.Linkage.internal
 
 
-def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine, vectorize: bool) -> None:
-    """Without `vectorize`, only tidy up: generated kernels choose their own vectors and unrolling."""
+def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine, vectorize: bool = False) -> None:
+    """Generated kernels choose their own vectors and unrolling."""
     module.verify()
     options = llvm.create_pipeline_tuning_options(speed_level=3 if vectorize else 1)
     options.loop_unrolling = options.loop_interleaving = vectorize
@@ -170,6 +173,19 @@ def _optimize(module: llvm.ModuleRef, machine: llvm.TargetMachine, vectorize: bo
     repeats.add_merge_functions_pass()  # Networks repeat their layers, so many kernels need compiling only once.
     repeats.run(module, passes)
     passes.getModulePassManager().run(module, passes)
+
+
+def _tidy(module: llvm.ModuleRef, machine: llvm.TargetMachine) -> None:
+    """All that generated kernels need on a core that hides their scalar work, in a fifth of the time."""
+    module.verify()
+    passes = llvm.create_new_module_pass_manager()
+    passes.add_merge_functions_pass()
+    passes.add_always_inliner_pass()
+    passes.add_global_dead_code_eliminate_pass()
+    passes.add_sroa_pass()
+    passes.add_instruction_combine_pass()
+    passes.add_simplify_cfg_pass()
+    passes.run(module, llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options()))
 
 
 def _reserve(weights: Weights) -> str:

@@ -142,13 +142,11 @@ class _Walk:
             self.columns.restart(0)
         rows = batch * p.squares + square.index
         self.rows.skip_to(rows - square.within)
-        self.rows.reach(rows + 1)
         if p.are_weights_cached:
             right = address(frame, p.rights, square.matrix, square.panel)
         else:
             right = address(frame, p.rights, panel & 1)
             self.columns.skip_to(panel)
-            self.columns.reach(panel + 1)
         with b.either(self.has_tiles) as (with_tiles, without):
             with with_tiles:
                 for register in range(4):
@@ -162,16 +160,23 @@ class _Walk:
         next_rows = b.select(ends_block & (next_block >= frame.end), 0, rows + 1)
         next_panel = b.select((panel + 1) * p.block < frame.end, panel + 1, 0)
         left = self._left(rows)
-        with b.loop(p.cut.steps) as step, b.loop(p.turns_in_step) as within:
-            turn = step * p.turns_in_step + within
-            self._multiply(square, left + step * (ALL * 2 * TILE), right + step * (p.right.pieces * 2 * TILE), within)
-            if p.block == 1:
-                self.rows.reach(next_rows, square.panel * p.turns + turn + 1, p.panels * p.turns)
-            else:
-                self.rows.reach(next_rows, turn + 1, p.turns)
+        with b.loop(p.turns, start=-1) as turn:  # The one before the first splits what this square still lacks.
+            with b.when(is_real := turn >= 0):
+                step, within = divmod(turn, p.turns_in_step)
+                self._multiply(
+                    square, left + step * (ALL * 2 * TILE), right + step * (p.right.pieces * 2 * TILE), within
+                )
+            before, spread = (square.panel, p.panels) if p.block == 1 else (b.index(0), 1)
+            self.rows.reach(
+                b.select(is_real, next_rows, rows + 1),
+                b.select(is_real, before * p.turns + turn + 1, 0),
+                spread * p.turns,
+            )
             if not p.are_weights_cached:
-                self.columns.reach(next_panel, square.within * p.turns + turn + 1, p.block * p.turns)
-            yield turn
+                share = b.select(is_real, square.within * p.turns + turn + 1, 0)
+                self.columns.reach(b.select(is_real, next_panel, panel + 1), share, p.block * p.turns)
+            with b.when(is_real):
+                yield turn
 
     def _multiply(self, square: Square, left: Pointer, right: Pointer, turn: Expr) -> None:
         p, b = self.product, self.b

@@ -85,7 +85,7 @@ def _emulate(b: Builder, right_pieces: int, left: Pointer, right: Pointer, sums:
                 (floats + 2 * TILE, [*map(_high, words)]),
             ):
                 (place + at).store(sum(pieces[1:], pieces[0]))
-    together = MOST_ROWS // 2
+    together = MOST_ROWS // 4
     with b.loop(2) as half, b.loop(TILE, step=together * LINE) as top:
         cells = list(itertools.product(range(together), range(2)))
         places = [sums + (half * 2 + side) * TILE + top + row * LINE for row, side in cells]

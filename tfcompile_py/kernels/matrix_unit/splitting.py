@@ -76,10 +76,10 @@ class Progress:
     def skip_to(self, item: Expr) -> None:
         self._done.set(self._b.maximum(self._done.get(), item * self._units))
 
-    def reach(self, item: Expr, turn: Index = 0, turns: int = 1) -> None:
+    def reach(self, item: Expr, turn: Expr, turns: int) -> None:
         """Do all items before this one, and so many of its turns."""
         b = self._b
-        stop = item * self._units + divmod(b.index(turn) * self._units + (turns - 1), turns)[0]
+        stop = item * self._units + divmod(turn * self._units + (turns - 1), turns)[0]
         with b.loop(stop, start=self._done.get()) as unit:
             self._work(*divmod(unit, self._units))
             self._done.set(unit + 1)

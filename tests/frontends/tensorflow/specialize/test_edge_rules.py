@@ -31,6 +31,12 @@ FED = [{"min": low, "max": high} for low, high in f32(RANGES)]
 sweep("FakeQuantWithMinMaxVars", {"inputs": TIES, **FED[0]}, LEVELS, more=FED[1:])
 sweep("FakeQuantWithMinMaxArgs", {"inputs": TIES}, LEVELS[:2], [{"min": a, "max": b} for a, b in RANGES if a < b])
 
+SORTED = f32([[-inf, -1, 0, 0, 0, 2, 2, 5, inf], [1] * 9])
+SOUGHT = f32([[nan, -inf, inf, -0.0, 0, 2, 1.5, -7, 9], [0, 1, 2, nan, 1, 1, 1, inf, -inf]])
+for search in ("LowerBound", "UpperBound"):
+    for length in (1, 8, 9):
+        sweep(search, {"sorted_inputs": SORTED[:, :length], "values": SOUGHT}, each("out_type", tf.int32, tf.int64))
+
 FINITE = TIES[np.isfinite(TIES)]
 ORDERED = [{"input_min": low, "input_max": high} for low, high in f32(RANGES) if low <= high]
 SIGNS, MODES = each("signed_input", True, False), each("round_mode", "HALF_UP", "HALF_TO_EVEN")

@@ -129,6 +129,25 @@ for boxes_per_anchor in (1, 3):
         score_threshold=-0.5,
     )
 
+# More boxes than are taken at a time, so that later blocks meet what earlier ones selected.
+CROWD = np.concatenate([floats(400, 2) * 0.3, floats(400, 2) * 0.3 + 0.4 + floats(400, 2, seed=1) * 0.1], 1)
+sweep(
+    "NonMaxSuppressionV4",
+    {"boxes": CROWD, "scores": np.round(floats(400, seed=2), 1)},
+    each("max_output_size", 60, 400),
+    each("score_threshold", -9.0, 0.0),
+    iou_threshold=0.4,
+    pad_to_max_output_size=True,
+)
+sweep(
+    "CombinedNonMaxSuppression",
+    {"boxes": CROWD.reshape(2, 200, 1, 4), "scores": floats(2, 200, 3, seed=3) - np.float32([0, 2, 9])},
+    max_output_size_per_class=50,
+    max_total_size=70,
+    iou_threshold=0.4,
+    score_threshold=-1.5,
+)
+
 
 def detect_and_crop(boxes, scores, image):
     boxes, scores = (tf.boolean_mask(x, scores > 0) for x in (boxes, scores))
@@ -152,7 +171,9 @@ def test_matches_tensorflow(case):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "case", [case for case in TABLE.cases if case.name.startswith(("CropAndResize", "bounded"))], ids=str
+    "case",
+    [case for case in TABLE.cases if case.name.startswith(("CropAndResize", "bounded", "NonMax", "Combined"))],
+    ids=str,
 )
 def test_matches_tensorflow_natively(case):
     case.check("native")
