@@ -75,7 +75,7 @@ def test_average_pool():
 
 @pytest.mark.parametrize("side", [7, 36])
 def test_mean_over_positions(side):
-    assert all(name.startswith("pool add") for name in outline(check(lambda x: x.mean((1, 2)), (2, side, side, 24))))
+    assert outline(check(lambda x: x.mean((1, 2)), (2, side, side, 24))) == [f"add down 2x{side**2}x24"]
 
 
 @pytest.mark.parametrize("cpu", CPUS[:2])

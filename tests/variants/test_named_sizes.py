@@ -9,7 +9,6 @@ import pytest
 import tensorflow as tf
 
 import tfcompile_py
-from tests.support.networks import NETWORKS, exported
 from tests.support.toolchains import require
 from tfcompile_py.cli import main
 
@@ -165,12 +164,6 @@ def test_command_line(tmp_path):
 def test_refused_options(encoder, options, message):
     with pytest.raises(tfcompile_py.ConfigError, match=message):
         tfcompile_py.compile(encoder, **TOKENS | options)
-
-
-def test_other_formats_are_refused():
-    function, shape, _ = NETWORKS["inverted"]
-    with pytest.raises(tfcompile_py.UnsupportedError, match="only a TensorFlow model"):
-        tfcompile_py.compile(exported(function, shape), shapes={"arg0": ["rows", *shape[1:]]}, bounds={"rows": 4})
 
 
 def test_rows_that_are_mixed_while_folded_get_no_proof():

@@ -13,7 +13,7 @@ from tfcompile_py.ir.view import NotAView, View
 from tfcompile_py.kernels.attention import Attention
 from tfcompile_py.kernels.attention.kernel import F32
 from tfcompile_py.kernels.formula import Formula
-from tfcompile_py.passes.graph import RESHAPING, Graph, combiner, is_static, matrix_axes
+from tfcompile_py.passes.graph import RESHAPING, Graph, combiner, is_static, matrix_axes, rearrange
 
 _LEAST_KEYS = 4
 _MOST_WIDTH = 512
@@ -63,7 +63,10 @@ def _describe(fuser: Fuser, second: Op) -> Attention | None:
     if masked := graph.producer(softmax, "multiply"):  # Keras zeroes the rows that are wholly masked.
         softmax = next((x for x in masked.operands if graph.producer(_flat(graph, x), "divide")), softmax)
     divide = graph.producer(_flat(graph, softmax), "divide")
-    exponential = divide and graph.producer(_flat(graph, divide.operands[0]), "exponential")
+    powers = divide and _flat(graph, divide.operands[0])
+    zeroed = _key_mask(graph, powers, 0, layout) if powers and padding else None
+    powers = _flat(graph, zeroed[0].operands[1]) if zeroed and padding and zeroed[1] is padding[1] else powers
+    exponential = powers and graph.producer(powers, "exponential")
     subtract = exponential and graph.producer(_flat(graph, exponential.operands[0]), "subtract")
     if not divide or not exponential or not subtract or weights.shape[2] < _LEAST_KEYS:
         return None
@@ -71,7 +74,15 @@ def _describe(fuser: Fuser, second: Op) -> Attention | None:
     if not total or not most or not (first := _first_product(fuser, subtract.operands[0])):
         return None
     scores, last = fuser.epilogue(first, layout, takes_masks=True)
-    inside = {subtract, exponential, divide, total, most, second, *filter(None, [masked, padding and padding[0]])}
+    inside = {
+        subtract,
+        exponential,
+        divide,
+        total,
+        most,
+        second,
+        *filter(None, [masked, padding and padding[0], zeroed and zeroed[0]]),
+    }
     if last is not _flat(graph, subtract.operands[0]) or not _stays_inside(fuser, last, inside, second):
         return None
     fuser.taken |= inside - {second}
@@ -85,13 +96,20 @@ def _describe(fuser: Fuser, second: Op) -> Attention | None:
     if any(run.stride for run in (*queries.axes[2], *keys.axes[1])) or queries.axes[3] != ((queries.shape[3], 1),):
         return None
     right, count = second.operands[1], None
+    turned = graph.producer(right, "transpose") if padding else None  # Transposes sink past a mask.
+
+    def as_values(view: View) -> View:
+        return (rearrange(view, turned) if turned else view).group(*matrix_axes(second, "rhs"))
+
     if padding:  # The padding of the keys is masked three times: in the scores, the weights and the values.
         hidden = _key_mask(graph, last, -np.inf, layout)
-        filled = _key_mask(graph, right, 0, lambda view: view.group(*matrix_axes(second, "rhs")).transpose((0, 2, 1)))
+        filled = _key_mask(
+            graph, turned.operands[0] if turned else right, 0, lambda view: as_values(view).transpose((0, 2, 1))
+        )
         if not hidden or not filled or not hidden[1] is filled[1] is padding[1]:
             return None
         right, count = filled[0].operands[1], View.dense(padding[1], ())
-    values = fuser.view(right, lambda view: _strided(view.group(*matrix_axes(second, "rhs"))))
+    values = fuser.view(right, lambda view: _strided(as_values(view)))
     if max(keys.shape[3], values.shape[2]) > _MOST_WIDTH:
         return None
     keys = _strided(keys.group([0], [2], [3]))

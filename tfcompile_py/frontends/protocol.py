@@ -9,7 +9,9 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from tfcompile_py.ir.lengths import trimmed
 from tfcompile_py.ir.program import Program
+from tfcompile_py.ir.signature import Signature
 from tfcompile_py.limits import Limits
 
 Arrays = list[np.ndarray]
@@ -74,8 +76,32 @@ class Judge(Protocol):
         ...
 
 
+@dataclass(frozen=True)
+class AtLiveSizes:
+    """The judge of a program with named sizes, for a framework that is started at fixed shapes."""
+
+    signature: Signature
+    start: Callable[[Mapping[str, Sequence[int]]], Judge]
+
+    def _started(self, arguments: Arrays) -> tuple[Judge, Arrays]:
+        dense = trimmed(self.signature, arguments)
+        return self.start({port.name: x.shape for port, x in zip(self.signature.tensors, dense, strict=False)}), dense
+
+    def answer(self, arguments: Arrays) -> Arrays:
+        judge, dense = self._started(arguments)
+        return judge.answer(dense)
+
+    def slack(self, arguments: Arrays) -> list[float]:
+        judge, dense = self._started(arguments)
+        results = len(self.signature.fetches) + len(self.signature.written)
+        return judge.slack(dense) if hasattr(judge, "slack") else [0.0] * results
+
+    def observe(self, arguments: Arrays) -> Mapping[str, Arrays]:
+        return {}  # Its tensors cannot be matched with padded ones.
+
+
 class Source(Protocol):
-    """One signature of a model, ready to be lowered at any shapes.
+    """One signature of a model, ready to be lowered at any shapes, in which a size may be `Named`.
 
     It may also have `prove_rows(shapes) -> RowProof`, where a first size of -1 is the batch. Without that, the model is
     compiled for fixed batch sizes only.

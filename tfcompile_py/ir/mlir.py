@@ -87,7 +87,7 @@ def location_name(location: Any) -> str:
     return location_name(location.child_loc) if location.name_str.endswith(":") else location.name_str
 
 
-def read_type(type_: ir.Type) -> TensorType:
+def read_type(type_: ir.Type, may_be_open: bool = False) -> TensorType:
     if not isinstance(type_, ir.RankedTensorType):
         raise UnsupportedError(f"the type {type_} is not a tensor of known rank; export the model with fixed shapes")
     dtype = BY_MLIR_NAME.get(str(type_.element_type))
@@ -96,9 +96,13 @@ def read_type(type_: ir.Type) -> TensorType:
     if type_.has_static_shape:
         return TensorType(tuple(type_.shape), dtype)
     bounded = tuple(axis for axis in range(type_.rank) if type_.is_dynamic_dim(axis))
+    if may_be_open and type_.encoding is None:
+        return TensorType(tuple(-1 if axis in bounded else size for axis, size in enumerate(type_.shape)), dtype)
     bounds = re.findall(r"\d+|\?", str(type_.encoding))
     if not bounds or any(bounds[axis] == "?" for axis in bounded):
-        raise UnsupportedError(f"the type {type_} has a dimension of unbounded size; give the inputs fixed shapes")
+        raise UnsupportedError(
+            f"the type {type_} has a dimension of unbounded size; give the inputs fixed shapes, or name their sizes"
+        )
     shape = tuple(int(bounds[axis]) if axis in bounded else size for axis, size in enumerate(type_.shape))
     return TensorType(shape, dtype, bounded)
 

@@ -42,16 +42,15 @@ Scope = dict[ir.Value, list[Value]]  # A tuple is held as its leaves, and a toke
 def read_module(source: bytes | str, signature: Signature | None = None, limits: Limits | None = None) -> Program:
     """Read text, bytecode or a portable artifact. Without a signature, ports are named as in the module."""
     module = mlir.parse_module(source)
-    functions = {op.sym_name.value: op for op in module.body.operations if op.operation.name == "func.func"}
     main = mlir.find_main(module)
-    body = _Reader(functions, limits).block(main.regions[0].blocks[0], {}, "")
-    signature = signature or _make_signature(main, body)
+    body = Reader(module, limits).block(main.regions[0].blocks[0], {}, "")
+    signature = signature or make_signature(main, body)
     return Program(body, signature, source.encode() if isinstance(source, str) else source)
 
 
-class _Reader:
-    def __init__(self, functions: dict[str, Any], limits: Limits | None) -> None:
-        self._functions = functions
+class Reader:
+    def __init__(self, module: Any, limits: Limits | None) -> None:
+        self.functions = {op.sym_name.value: op for op in module.body.operations if op.operation.name == "func.func"}
         self._limits = limits
         self._count = self._depth = 0
         self._calling: list[str] = []
@@ -60,23 +59,26 @@ class _Reader:
         self._constants: dict[Value, np.ndarray] = {}
 
     def block(self, block: ir.Block, scope: Scope, location: str) -> Block:
-        arguments = [Value(type_) for argument in block.arguments for type_ in self._leaves(argument.type)]
+        arguments = [Value(type_) for argument in block.arguments for type_ in self.leaves(argument.type)]
         ops: list[Op] = []
         return Block(arguments, ops, self._inline(block, arguments, scope, Writer(ops, location)))
 
-    def _leaves(self, type_: ir.Type) -> list[TensorType]:
+    def read_type(self, type_: ir.Type) -> TensorType:
+        return mlir.read_type(type_)
+
+    def leaves(self, type_: ir.Type) -> list[TensorType]:
         if type_ not in self._types:
             if isinstance(type_, ir.TupleType):
-                leaves = [leaf for i in range(type_.num_types) for leaf in self._leaves(type_.get_type(i))]
+                leaves = [leaf for i in range(type_.num_types) for leaf in self.leaves(type_.get_type(i))]
             else:
-                leaves = [] if str(type_).endswith(".token") else [mlir.read_type(type_)]
+                leaves = [] if str(type_).endswith(".token") else [self.read_type(type_)]
             self._types[type_] = leaves
         return self._types[type_]
 
     def _bind(self, originals: Any, values: Sequence[Value], scope: Scope) -> None:
         remaining = iter(values)
         for original in originals:
-            scope[original] = [next(remaining) for _ in self._leaves(original.type)]
+            scope[original] = [next(remaining) for _ in self.leaves(original.type)]
 
     def _inline(self, block: ir.Block, arguments: list[Value], scope: Scope, outer: Writer) -> list[Value]:
         """Append the ops of `block`, and return its results."""
@@ -94,17 +96,17 @@ class _Reader:
                 return operands
             writer = Writer(outer.ops, mlir.location_name(original.location) or outer.location)
             try:
-                self._bind(original.results, self._op(original, operands, scope, writer), scope)
+                self._bind(original.results, self.read_op(original, operands, scope, writer), scope)
             except UnsupportedError as error:
                 if writer.location and not str(error).startswith("node '"):
                     raise UnsupportedError(f"node '{writer.location}': {error}") from None
                 raise
         raise GraphError("a block of the module does not end in a return")
 
-    def _op(self, original: Any, operands: list[Value], scope: Scope, writer: Writer) -> list[Value]:
+    def read_op(self, original: Any, operands: list[Value], scope: Scope, writer: Writer) -> list[Value]:
         if original.name.endswith("hlo.constant"):
             return [self._constant(original, writer)]
-        name, attributes = _identify(original)
+        name, attributes = identify(original)
         if name in ("func.call", "composite"):
             callee = attributes["callee" if name == "func.call" else "decomposition"].value
             return self._call(callee, operands, writer)
@@ -112,7 +114,7 @@ class _Reader:
             return operands
         if name == "get_tuple_element":
             members = original.operands[0].type
-            skipped = sum(len(self._leaves(members.get_type(i))) for i in range(attributes["index"].value))
+            skipped = sum(len(self.leaves(members.get_type(i))) for i in range(attributes["index"].value))
             return operands[skipped:]
         if name == "case" and operands[0] in self._constants:
             # A module for several platforms has a branch for each, and the others may hold what we refuse.
@@ -124,8 +126,8 @@ class _Reader:
         op = Op(
             name,
             operands,
-            [Value(type_) for result in original.results for type_ in self._leaves(result.type)],
-            self._attributes(name, attributes),
+            [Value(type_) for result in original.results for type_ in self.leaves(result.type)],
+            self.attributes(name, attributes),
             [self.block(region.blocks[0], scope, writer.location) for region in original.regions],
             writer.location,
         )
@@ -159,14 +161,14 @@ class _Reader:
     def _call(self, callee: str, operands: list[Value], writer: Writer) -> list[Value]:
         if callee in self._calling:
             raise UnsupportedError(f"the function @{callee} is recursive; write it as a loop")
-        if callee not in self._functions or not len(self._functions[callee].regions[0].blocks):
+        if callee not in self.functions or not len(self.functions[callee].regions[0].blocks):
             raise GraphError(f"the function @{callee} is called but not defined in the module")
         self._calling.append(callee)
-        results = self._inline(self._functions[callee].regions[0].blocks[0], operands, {}, writer)
+        results = self._inline(self.functions[callee].regions[0].blocks[0], operands, {}, writer)
         self._calling.pop()
         return results
 
-    def _attributes(self, name: str, attributes: dict[str, Any]) -> dict[str, Any]:
+    def attributes(self, name: str, attributes: dict[str, Any]) -> dict[str, Any]:
         specs = RULES[name].attributes if name in RULES else OPS[name]
         values = {}
         for key, attribute in attributes.items():
@@ -195,7 +197,7 @@ def _pad_beforehand(op: Op, writer: Writer) -> None:
     op.attributes.update(padding=((0, 0),) * len(low), base_dilations=(1,) * len(low))
 
 
-def _identify(original: Any) -> tuple[str, dict[str, Any]]:
+def identify(original: Any) -> tuple[str, dict[str, Any]]:
     """Our name for an op, and its attributes. Portable artifacts wrap CHLO ops in composites or custom calls."""
     name, attributes = original.name, dict(original.attributes)
     if name.endswith("hlo.composite") and attributes["name"].value in OPS and "chlo." in attributes["name"].value:
@@ -217,7 +219,7 @@ def _entries(dictionary: Any) -> dict[str, Any]:
     return {entry.name: entry.attr for entry in dictionary}
 
 
-def _make_signature(main: Any, body: Block) -> Signature:
+def make_signature(main: Any, body: Block) -> Signature:
     feeds = [mlir.location_name(argument.location) for argument in main.regions[0].blocks[0].arguments]
     results = [_entries(attributes) for attributes in main.attributes.get("res_attrs", ())]
     fetches = [result["jax.result_info"].value if "jax.result_info" in result else "" for result in results]

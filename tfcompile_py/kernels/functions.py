@@ -9,6 +9,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from tfcompile_py.llvm.builder import Builder, Expr
+from tfcompile_py.llvm.functions import lane_by_lane
 
 _EXPM1 = (0.499999982, 0.166665435, 0.0416672004, 0.00836653815, 0.00138825181)  # (e^r - 1 - r) / r^2, |r| < ln(2)/2
 _EXP = (1.0, 1.0, 0.500001951, 0.16666787, 0.0416245192, 0.00834149446, 0.00160219254)  # -ln(2)/2 < r < ln(2)
@@ -125,9 +126,8 @@ def log1p(x: Expr) -> Expr:
 
 def _or_from_libm(name: str, ordinary: Expr, is_rare: Expr, *arguments: Expr) -> Expr:
     b, result = ordinary.b, ordinary.b.variable(ordinary)
-    with b.when(is_rare.any()), b.loop(ordinary.lanes or 1) as lane, b.when(is_rare.lane(lane)):
-        exact = b.intrinsic(name, *(argument.lane(lane) for argument in arguments))
-        result.set(ordinary.like(b.ir.insert_element(result.get().value, exact.value, lane.value)))
+    with b.when(is_rare.any()):
+        result.set(b.select(is_rare, lane_by_lane(name, *arguments), ordinary))
     return result.get()
 
 
@@ -140,7 +140,7 @@ def _wave(name: str, x: Expr, shift: float) -> Expr:
     """sin(x + shift * pi)"""
     b = x.b
     if not _has_wide_arithmetic(b):
-        return b.intrinsic(name, x)
+        return lane_by_lane(name, x)
     biased = b.multiply_add(x, 1 / math.pi, shift) + _ROUNDER
     r, halves = x, biased - _ROUNDER - shift
     for piece in _PI:
@@ -172,7 +172,7 @@ def power(x: Expr, y: Expr) -> Expr:
     """In float64, so that a power that float32 holds comes out exactly."""
     b = x.b
     if not _has_wide_arithmetic(b):
-        return b.intrinsic("pow", x, y)
+        return lane_by_lane("pow", x, y)
     exponent, mantissa = _split_float(abs(x))
     s = (mantissa.astype(np.float64) - 1.0) / (mantissa.astype(np.float64) + 1.0)
     product = b.multiply_add(s, _polynomial(s * s, _WIDE_LOG2), exponent.astype(np.float64)) * y.astype(np.float64)

@@ -216,9 +216,8 @@ class Expr:
         bits = self.b.ir.bitcast(self.value, ir.IntType(self.lanes or 1))
         return Expr(self.b, self.b.ir.icmp_unsigned("!=", bits, bits.type(0)), self.dtype)
 
-    def lane(self, index: "Index") -> "Expr":
-        position = _I32(index) if isinstance(index, int) else index.value
-        return Expr(self.b, self.b.ir.extract_element(self.value, position), self.dtype)
+    def lane(self, index: int) -> "Expr":
+        return Expr(self.b, self.b.ir.extract_element(self.value, _I32(index)), self.dtype)
 
 
 Number = Expr | int | float

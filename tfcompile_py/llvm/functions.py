@@ -96,3 +96,14 @@ def each_case(b: Builder, selector: Expr, count: int) -> Iterator[int]:
         yield number
         b.ir.branch(after)
     b.ir.position_at_end(after)
+
+
+def lane_by_lane(intrinsic: str, *arguments: Expr) -> Expr:
+    """What the C library computes for each lane. It is a function of its own, since its calls take code and stack."""
+    first, module = arguments[0], arguments[0].b.function.module
+    name, type_ = f"tfcompile.{intrinsic}.{first.dtype}.{first.lanes}", first.value.type
+    if name not in module.globals:
+        function = ir.Function(module, ir.FunctionType(type_, [type_] * len(arguments)), name)
+        function.linkage, b = "internal", Builder(function, first.b.target)
+        b.ir.ret(b.intrinsic(intrinsic, *(Expr(b, value, first.dtype, first.lanes) for value in function.args)).value)
+    return first.like(first.b.call(name, type_, [argument.value for argument in arguments]))

@@ -114,3 +114,30 @@ def softmax_on_the_left(e: Editor, op: Op) -> Value | None:
     lhs, rhs = op.operands
     is_backwards = is_softmax(rhs) and not (is_softmax(lhs) or e.is_known(lhs))
     return _turned_around(e, op) if is_float(op) and is_backwards else None
+
+
+def _is_softmax(e: Editor, value: Value) -> bool:
+    while op := e.producer(value, *RESHAPING, "select", "convert"):
+        value = op.operands[op.name == "select"]
+    if not (divide := e.producer(value, "divide")):
+        return False
+    masked = e.producer(divide.operands[0], "select")
+    return bool(e.producer(masked.operands[1] if masked else divide.operands[0], "exponential"))
+
+
+@rewrites("dot_general")
+def attention_weights_first(e: Editor, op: Op) -> Value | None:
+    """JAX's einsum may put the values on the left."""
+    (lhs, rhs), a = op.operands, op.attributes
+    if not _is_softmax(e, rhs) or _is_softmax(e, lhs) or e.is_known(lhs):
+        return None
+    sides = (("lhs", "rhs"), ("rhs", "lhs"))
+    numbers = {
+        f"{new}_{role}_dimensions": a[f"{old}_{role}_dimensions"]
+        for new, old in sides
+        for role in ("batching", "contracting")
+    }
+    batch, rank = len(a["lhs_batching_dimensions"]), len(op.result.shape)
+    middle = len(rhs.shape) - len(a["rhs_contracting_dimensions"])
+    swapped = e.op("dot_general", rhs, lhs, dtype=op.result.dtype, **a | numbers)
+    return e.transpose(swapped, [*range(batch), *range(middle, rank), *range(batch, middle)])

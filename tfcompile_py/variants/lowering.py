@@ -137,7 +137,6 @@ class _Lowering:
     def variants(self, shapes: Mapping[str, Shape]) -> list[Variant]:
         """One variant, or one for each batch size unless the rows of a batch are proved independent."""
         smallest = min(self.options.batch_sizes, default=1)
-        named_sizes.check_source(self.source, shapes)
         first = self._lower(shapes, smallest)
         named_sizes.check_program(first)
         if not _has_batch(shapes):

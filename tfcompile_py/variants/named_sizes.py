@@ -1,11 +1,8 @@
 """Check the sizes that have names, and give each its bound."""
 
-from collections.abc import Mapping
-
-from tfcompile_py.errors import ConfigError, UnsupportedError
-from tfcompile_py.frontends.protocol import Source
+from tfcompile_py.errors import ConfigError
 from tfcompile_py.ir.dataflow import dependents
-from tfcompile_py.ir.lengths import Named, names_in
+from tfcompile_py.ir.lengths import Named
 from tfcompile_py.ir.program import Program
 from tfcompile_py.options import Options, Shape
 
@@ -15,15 +12,6 @@ def bounded_shapes(options: Options) -> dict[str, tuple[Shape, ...]]:
         feed: tuple(tuple(Named(options.bounds[n], n) if isinstance(n, str) else n for n in shape) for shape in shapes)
         for feed, shapes in options.shapes.items()
     }
-
-
-def check_source(source: Source, shapes: Mapping[str, Shape]) -> None:
-    names = {name for shape in shapes.values() for name in names_in(shape) if name}
-    if names and not getattr(source, "takes_named_sizes", False):
-        raise UnsupportedError(
-            f"the size {min(names)!r} has a name, which only a TensorFlow model can take. "
-            "Give one shape for each size that you need"
-        )
 
 
 def check_program(program: Program) -> None:

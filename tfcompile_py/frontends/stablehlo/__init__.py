@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from tfcompile_py.errors import ConfigError
-from tfcompile_py.frontends.protocol import Arrays, Dump, Judge, Opening, RowProof, Source
-from tfcompile_py.frontends.stablehlo.modules import as_export, open_module
+from tfcompile_py.frontends.protocol import Arrays, AtLiveSizes, Dump, Judge, Opening, RowProof, Source
+from tfcompile_py.frontends.stablehlo.modules import as_export, as_module, open_module
 from tfcompile_py.frontends.stablehlo.modules import is_module as recognises
 from tfcompile_py.ir.program import Program
 
@@ -49,7 +49,18 @@ class _Module:
     def judge(self, program: Program) -> AbstractContextManager[Judge]:
         from tfcompile_py.frontends.stablehlo import jaxlib_runner
 
-        return nullcontext(_Jaxlib(jaxlib_runner.load(program)))
+        if not program.signature.sizes:
+            return nullcontext(_Jaxlib(jaxlib_runner.load(program)))
+        return nullcontext(
+            AtLiveSizes(program.signature, lambda shapes: _Jaxlib(jaxlib_runner.load(self._refined(shapes))))
+        )
+
+    def _refined(self, shapes: Mapping[str, Sequence[int]]) -> Program:
+        from tfcompile_py.frontends.stablehlo.open_sizes import refined
+
+        if as_export(self.opening.model) is not None:
+            return self.lower(shapes)
+        return open_module(refined(as_module(self.opening.model), [*shapes.values()]), limits=self.opening.limits)
 
     def customary_feeds(self) -> dict[int, np.ndarray]:
         return {}

@@ -5,11 +5,14 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 import jax
+import numpy as np
 from jax import export
 from jaxlib import _jax
 
 from tfcompile_py.errors import ConfigError, GraphError, UnsupportedError
+from tfcompile_py.frontends.stablehlo.open_sizes import read_with_names
 from tfcompile_py.ir import mlir
+from tfcompile_py.ir.lengths import names_in
 from tfcompile_py.ir.program import Program
 from tfcompile_py.ir.reader import read_module
 from tfcompile_py.ir.signature import Port, Signature
@@ -24,10 +27,27 @@ def read_export(
         if exported.nr_devices > 1:
             raise UnsupportedError(f"it was exported for {exported.nr_devices} devices; export it for one")
         names = feed_names(exported)
+        if any(map(names_in, shapes.values())):
+            return _with_names(exported, names, shapes, limits)
         specs = [_fixed(aval, name, shapes) for aval, name in zip(exported.in_avals, names, strict=True)]
         program = read_module(_specialize(exported, specs), limits=limits)
     feeds = _renamed(program.signature.feeds, names)
     return dataclasses.replace(program, signature=Signature(feeds, program.signature.fetches))
+
+
+def _with_names(
+    exported: export.Exported, names: Sequence[str], shapes: Mapping[str, Sequence[int]], limits: Limits
+) -> Program:
+    """From the symbolic module itself, which holds for every size."""
+    types = [(tuple(n if isinstance(n, int) else -1 for n in aval.shape), aval.dtype) for aval in exported.in_avals]
+    feeds = _renamed([Port("", shape, np.dtype(dtype)) for shape, dtype in types], names)
+    platform = [np.array(exported.platforms.index(_platform(exported)))] * (len(exported.platforms) > 1)
+    arguments = [*platform, *exported.module_kept_var_idx]
+    return read_with_names(exported.mlir_module_serialized, shapes, limits, feeds, arguments)
+
+
+def _platform(exported: export.Exported) -> str:
+    return "cpu" if "cpu" in exported.platforms else exported.platforms[0]
 
 
 def as_exported(source: export.Exported | bytes | bytearray) -> export.Exported:
@@ -67,9 +87,8 @@ def _specialize(exported: export.Exported, specs: Sequence[jax.ShapeDtypeStruct]
         positional, named = jax.tree.unflatten(exported.in_tree, leaves)
         return exported.call(*positional, **named)
 
-    platform = "cpu" if "cpu" in exported.platforms else exported.platforms[0]
     try:
-        lowered = jax.jit(call, keep_unused=True).trace(*specs).lower(lowering_platforms=(platform,))
+        lowered = jax.jit(call, keep_unused=True).trace(*specs).lower(lowering_platforms=(_platform(exported),))
         module = mlir.to_bytecode(lowered.compiler_ir())
         if exported.uses_global_constants:
             return _jax.mlir.refine_polymorphic_shapes(module, enable_shardy=True)

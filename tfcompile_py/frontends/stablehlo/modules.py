@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from tfcompile_py.errors import ConfigError, Error, GraphError
+from tfcompile_py.ir.lengths import names_in
 from tfcompile_py.ir.measuring import check_limits
 from tfcompile_py.ir.program import Program
 from tfcompile_py.limits import Limits
@@ -67,19 +68,29 @@ def as_export(source: Any) -> Any:
 
 
 def _read(source: Any, shapes: Mapping[str, Sequence[int]], limits: Limits) -> Program:
-    from tfcompile_py.ir.mlir import to_bytecode
     from tfcompile_py.ir.reader import read_module
 
     if as_export(source) is not None:
         from tfcompile_py.frontends.stablehlo.jax_export import read_export
 
         return read_export(source, shapes, limits)
+    if any(map(names_in, shapes.values())):
+        from tfcompile_py.frontends.stablehlo.open_sizes import read_with_names
+
+        return read_with_names(as_module(source), shapes, limits)
+    return read_module(as_module(source), limits=limits)
+
+
+def as_module(source: Any) -> bytes | str:
+    from tfcompile_py.ir.mlir import to_bytecode
+
+    source = Path(source).read_bytes() if isinstance(source, str | os.PathLike) else source
     if not isinstance(source, bytes | bytearray):
-        return read_module(to_bytecode(source), limits=limits)
+        return to_bytecode(source)
     if source.startswith(_BYTECODE_MAGIC):
-        return read_module(bytes(source), limits=limits)
+        return bytes(source)
     try:
-        return read_module(source.decode("utf-8-sig"), limits=limits)
+        return source.decode("utf-8-sig")
     except UnicodeDecodeError:
         raise GraphError(
             "it is neither MLIR bytecode, a jax.export artifact nor UTF-8 text; save it as UTF-8"
@@ -87,7 +98,7 @@ def _read(source: Any, shapes: Mapping[str, Sequence[int]], limits: Limits) -> P
 
 
 def _check_shapes(program: Program, shapes: Mapping[str, Sequence[int]]) -> None:
-    feeds = {feed.name: feed.shape for feed in program.signature.feeds}
+    feeds = {feed.name: feed.shape for feed in program.signature.tensors}
     for name, shape in shapes.items():
         if name not in feeds:
             raise ConfigError(f"there is no input {name!r}; the inputs are {', '.join(map(repr, feeds)) or 'none'}")

@@ -40,7 +40,6 @@ class _DenseReference(Reference):
 
 class SourceModel:
     judge_name = "TensorFlow"
-    takes_named_sizes = True
 
     def __init__(
         self, request: Request, original: Selection, frozen: Selection, variables: Variables, limits: Limits

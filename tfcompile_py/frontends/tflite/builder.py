@@ -59,23 +59,24 @@ class Builder(Writer):
 
     def op(self, name: str, *operands: Value, **keywords: Any) -> Value:
         result = super().op(name, *operands, **keywords)
-        self._note(self.ops[-1])
+        self.note(self.ops[-1])
         return result
 
     def results(self, name: str, *operands: Value, regions: Sequence[Block] = (), **attributes: Any) -> list[Value]:
         results = super().results(name, *operands, regions=regions, **attributes)
-        self._note(self.ops[-1])
+        self.note(self.ops[-1])
         return results
 
     def region(self, types: Sequence[TensorType], body: Callable[..., Sequence[Value]]) -> Block:
         inner, arguments = Builder(self.facts, self.location), [Value(type_) for type_ in types]
         return Block(arguments, inner.ops, list(body(inner, *arguments)))
 
-    def _note(self, op: Op) -> None:
+    def note(self, op: Op) -> None:
         self.facts.limits.check("nodes", len(self.facts.producers), "the program")
         for result in op.results:
             self.check_size(result.shape, result.dtype)
             self.facts.producers[result] = op
+            self.facts.constants.pop(result, None)  # An op is noted again once it has been padded.
             if op.name not in _NEVER_KNOWN and all(value in self.facts.constants for value in op.operands):
                 self.facts.constants[result] = op.attributes.get("value")
 

@@ -5,9 +5,11 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 import numpy as np
 
 from tfcompile_py.errors import GraphError, UnsupportedError
+from tfcompile_py.frontends.padding import Padder
 from tfcompile_py.frontends.tflite import ops
 from tfcompile_py.frontends.tflite.builder import Builder
 from tfcompile_py.frontends.tflite.model import Model, Operator, Subgraph, Tensor
+from tfcompile_py.frontends.tflite.named_sizes import lower_padded
 from tfcompile_py.frontends.tflite.node import Item, Node, State, dtype_of, require, to_stored
 from tfcompile_py.frontends.tflite.reader import DAMAGE
 from tfcompile_py.frontends.tflite.variables import tensor_variable_name
@@ -17,7 +19,8 @@ Watch = Callable[[Node, Sequence[Item]], None]  # Is shown each operator and its
 
 
 class Lowering:
-    def __init__(self, model: Model, watch: Watch | None = None) -> None:
+    def __init__(self, model: Model, watch: Watch | None = None, padder: Padder | None = None) -> None:
+        self._padder = padder
         self._model = model
         self._watch = watch
         self._running: list[int] = []
@@ -74,13 +77,8 @@ class Lowering:
         w.location = operator.location
         place = f"{operator.name} '{operator.location}'"
         try:
-            found = ops.RULES[operator.name].lower(node)
-            results = found if isinstance(found, list) else [found]
-            require(len(results) == len(operator.outputs), f"it must have {len(results)} outputs")
-            stored = [
-                to_stored(w, item, tensor) if isinstance(item, Value) else item
-                for item, tensor in zip(results, operator.outputs, strict=True)
-            ]
+            is_padded = self._padder and len(self._running) == 1
+            stored = lower_padded(self._padder, node, _lower) if self._padder and is_padded else _lower(node)
             if self._watch:
                 self._watch(node, stored)
             return [(tensor, _check_type(item, tensor)) for tensor, item in zip(operator.outputs, stored, strict=True)]
@@ -89,6 +87,14 @@ class Lowering:
         except DAMAGE as error:
             operands = ", ".join(str(item.type) for item in node.items if isinstance(item, Value))
             raise GraphError(f"{place} cannot run on {operands or 'no inputs'}: {error}") from None
+
+
+def _lower(n: Node) -> list[Item]:
+    found, outputs = ops.RULES[n.operator.name].lower(n), n.operator.outputs
+    results = found if isinstance(found, list) else [found]
+    require(len(results) == len(outputs), f"it must have {len(results)} outputs")
+    pairs = zip(results, outputs, strict=True)
+    return [to_stored(n.w, item, tensor) if isinstance(item, Value) else item for item, tensor in pairs]
 
 
 def _check_type(item: Item, tensor: Tensor) -> Item:

@@ -9,7 +9,8 @@ import numpy as np
 
 from tfcompile_py.errors import ConfigError, Error, GraphError, UnsupportedError
 from tfcompile_py.frontends.config import checked_shape, format_shape, shape_fits
-from tfcompile_py.frontends.protocol import Dump, Judge, RowProof
+from tfcompile_py.frontends.padding import Padder
+from tfcompile_py.frontends.protocol import AtLiveSizes, Dump, Judge, RowProof
 from tfcompile_py.frontends.tflite.builder import Builder, Facts
 from tfcompile_py.frontends.tflite.lowering import Lowering, Watch
 from tfcompile_py.frontends.tflite.node import State, dtype_of, zero_point_of
@@ -18,6 +19,7 @@ from tfcompile_py.frontends.tflite.selection import Endpoint, Selection
 from tfcompile_py.frontends.tflite.variables import touched_variables, variable_tensors
 from tfcompile_py.ir import Block, Program, TensorType, Value
 from tfcompile_py.ir.dataflow import needed_ops
+from tfcompile_py.ir.lengths import names_in
 from tfcompile_py.ir.measuring import check_limits
 from tfcompile_py.ir.signature import Port, Signature, Variable
 from tfcompile_py.limits import Limits
@@ -55,7 +57,7 @@ class TfliteSource:
         from tfcompile_py.frontends.tflite.rows import SizeWatch, unused_prime
 
         def at(batch: int) -> dict[str, list[int]]:
-            return {name: [batch if size < 0 else size for size in shape] for name, shape in shapes.items()}
+            return {name: [batch if size < 0 else int(size) for size in shape] for name, shape in shapes.items()}
 
         try:
             one_row = self._written_out(at(1), self._limits)
@@ -76,10 +78,12 @@ class TfliteSource:
         feeds = self._selection.feeds
         sizes = [_feed_shape(feed, given.get(feed.name)) for feed in feeds]
         try:
-            return self._lower(sizes, Builder(Facts(limits)), Lowering(self._selection.model, watch))
+            return self._lower(
+                sizes, [names_in(given.get(feed.name, ())) for feed in feeds], Builder(Facts(limits)), watch
+            )
         except (GraphError, *DAMAGE) as error:
             label = self._selection.model.label
-            if sizes == [feed.tensor.shape for feed in feeds]:
+            if sizes == [feed.tensor.shape for feed in feeds] and not any(map(names_in, given.values())):
                 if flags := " ".join(_shape_flag(feed) for feed in feeds if any(feed.tensor.open_axes)):
                     advice = f"Give the sizes that it leaves open: {flags} (shapes= in Python)."
                     raise ConfigError(f"{label} does not work with open sizes of 1: {error}. {advice}") from None
@@ -87,12 +91,21 @@ class TfliteSource:
             own = ", ".join(f"'{feed.name}' {format_shape(feed.tensor.shape)}" for feed in feeds)
             raise ConfigError(f"{label} does not work at the given shapes: {error}. Its own are {own}.") from None
 
-    def _lower(self, shapes: Sequence[tuple[int, ...]], w: Builder, lowering: Lowering) -> Program:
+    def _lower(
+        self, shapes: Sequence[tuple[int, ...]], names: Sequence[tuple[str, ...]], w: Builder, watch: Watch | None
+    ) -> Program:
         selection, fed = self._selection, {}
         for feed, shape in zip(selection.feeds, shapes, strict=True):
             w.location = feed.name
             w.check_size(shape, dtype_of(feed.tensor))
-            fed[feed.tensor] = Value(TensorType(shape, dtype_of(feed.tensor)))
+            fed[feed.tensor] = Value(TensorType(tuple(map(int, shape)), dtype_of(feed.tensor)))
+        feeds = [
+            replace(_port(*pair), sizes=own) for *pair, own in zip(selection.feeds, fed.values(), names, strict=True)
+        ]
+        padder = Padder(feeds, is_at_bounds=True)
+        for value, port in zip(fed.values(), feeds, strict=True):
+            padder.feed(value, port)
+        lowering = Lowering(selection.model, watch, padder if any(names) else None)
         initial = self._initial_state()
         before = {name: Value(TensorType(array.shape, array.dtype)) for name, array in initial.items()}
         state, wanted = dict(before), [fetch.tensor for fetch in selection.fetches]
@@ -105,13 +118,13 @@ class TfliteSource:
                 found, asked = format_shape(item.shape), format_shape(fetch.shape)
                 raise ConfigError(f"fetch '{fetch.name}' has shape {found}, but the Config says {asked}")
             results.append(item)
-        signature = Signature(
-            tuple(map(_port, selection.feeds, fed.values())),
-            tuple(map(_port, selection.fetches, results)),
-            tuple(Variable(name, a.shape, a.dtype, state[name] is before[name], a) for name, a in initial.items()),
+        variables = tuple(
+            Variable(name, a.shape, a.dtype, state[name] is before[name], a) for name, a in initial.items()
         )
-        results += [state[variable.name] for variable in signature.written]
-        return Program(Block([*fed.values(), *before.values()], w.ops, results), signature)
+        results += [state[variable.name] for variable in variables if not variable.readonly]
+        body = padder.finished(Block([*fed.values(), *before.values()], w.ops, results), len(feeds))
+        fetches = tuple(map(_port, selection.fetches, body.results))
+        return Program(body, Signature((*feeds, *padder.size_ports), fetches, variables))
 
     def _initial_state(self) -> dict[str, np.ndarray]:
         """Of the variables that the selection uses. What CALL_ONCE would run at the first call is run here."""
@@ -138,7 +151,14 @@ class TfliteSource:
     def judge(self, program: Program) -> AbstractContextManager[Judge]:
         from tfcompile_py.frontends.tflite.judge import LiteRT
 
-        return nullcontext(LiteRT(self._selection, program.signature))
+        def start(shapes: Mapping[str, Sequence[int]]) -> LiteRT:
+            feeds = tuple(replace(port, shape=tuple(shapes[port.name]), sizes=()) for port in program.signature.tensors)
+            return LiteRT(self._selection, replace(program.signature, feeds=feeds))
+
+        is_named = program.signature.sizes
+        return nullcontext(
+            AtLiveSizes(program.signature, start) if is_named else LiteRT(self._selection, program.signature)
+        )
 
     def customary_feeds(self) -> dict[int, np.ndarray]:
         return {}

@@ -142,10 +142,10 @@ sweep(
 sweep(
     "CombinedNonMaxSuppression",
     {"boxes": CROWD.reshape(2, 200, 1, 4), "scores": floats(2, 200, 3, seed=3) - np.float32([0, 2, 9])},
+    each("score_threshold", -0.9, -1.5, -np.inf),
+    each("max_total_size", 70, 160),
     max_output_size_per_class=50,
-    max_total_size=70,
     iou_threshold=0.4,
-    score_threshold=-1.5,
 )
 
 

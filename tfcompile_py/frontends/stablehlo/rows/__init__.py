@@ -26,7 +26,7 @@ def prove_rows(source: export.Exported | bytes, shapes: Mapping[str, Sequence[in
     exported = jax_export.as_exported(source)
 
     def at(batch: int) -> dict[str, list[int]]:
-        return {name: [batch if size < 0 else size for size in shape] for name, shape in shapes.items()}
+        return {name: [batch if size < 0 else int(size) for size in shape] for name, shape in shapes.items()}
 
     has_batch = [-1 in shapes.get(name, ()) for name in jax_export.feed_names(exported)]
     module = mlir.parse_module(exported.mlir_module_serialized)

@@ -13,30 +13,30 @@ _SELECTING = {"REDUCE_MAX": "maximum", "REDUCE_MIN": "minimum", "REDUCE_ANY": "o
 _INDEX_BITS = 23  # What an int32 has left beside its sign and a byte.
 
 
-def _axes(n: Node) -> list[int]:
+def reduced_axes(n: Node) -> list[int]:
     rank = len(n.stored(0).shape)
     return sorted({axis_of(axis, rank) for axis in n.ints(1)}) if rank else []
 
 
 def _keeping_axes(n: Node, result: Value) -> Value:
-    result, axes = to_stored(n.w, result, n.output), _axes(n)
+    result, axes = to_stored(n.w, result, n.output), reduced_axes(n)
     shape = [1 if axis in axes else size for axis, size in enumerate(n.stored(0).shape)]
     return n.w.reshape(result, shape) if n.options("Reducer").keepDims else result
 
 
 @lowers(*_SELECTING)
 def reduce_stored(n: Node) -> Value:
-    return _keeping_axes(n, n.w.fold(_SELECTING[n.operator.name], n.stored(0), _axes(n)))
+    return _keeping_axes(n, n.w.fold(_SELECTING[n.operator.name], n.stored(0), reduced_axes(n)))
 
 
 @lowers("SUM", "REDUCE_PROD")
 def reduce_real(n: Node) -> Value:
-    return _keeping_axes(n, n.w.fold("add" if n.operator.name == "SUM" else "multiply", n.real(0), _axes(n)))
+    return _keeping_axes(n, n.w.fold("add" if n.operator.name == "SUM" else "multiply", n.real(0), reduced_axes(n)))
 
 
 @lowers("MEAN")
 def mean(n: Node) -> Value:
-    w, x, axes = n.w, n.real(0), _axes(n)
+    w, x, axes = n.w, n.real(0), reduced_axes(n)
     count = max(math.prod(x.shape[axis] for axis in axes), 1)
     if x.dtype.kind == "f":
         return _keeping_axes(n, w.multiply(w.fold("add", x, axes), 1 / count))

@@ -227,17 +227,20 @@ def combined_nms(*inputs: tf.Tensor, pad_per_class: bool, clip_boxes: bool) -> l
             x.stack() for x in loop([tf.constant(0), *lists], lambda at, *_: at < groups, take_group)[1:]
         )
 
-    kept = tf.where(tf.sequence_mask(counts, capacity), _picked(candidates, indices), -np.inf)
+    # TensorFlow ranks an unused place too, as an empty box of class -1 with a score of -1.
+    is_used = tf.sequence_mask(counts, capacity)
+    kept = tf.where(is_used, _picked(candidates, indices), -1.0)
     best, order = tf.math.top_k(tf.reshape(kept, [batch, classes * capacity]), min(total, classes * capacity))
     rows = tf.reshape(first_box(tf.range(groups))[:, None] + indices * variants, [batch, classes * capacity])
-    chosen = tf.gather(boxes, _picked(rows, order))
-    found = best > -np.inf
+    is_box = _picked(tf.reshape(is_used, rows.shape), order)
+    found = tf.sequence_mask(tf.reduce_sum(tf.reshape(counts, [batch, classes]), 1), best.shape[1])
+    chosen = tf.where(is_box[..., None], tf.gather(boxes, _picked(rows, order)), 0)
     padding = [[0, 0], [0, total - best.shape[1]]]
     return [
         tf.pad(
             tf.where(found[..., None], tf.clip_by_value(chosen, 0, 1) if clip_boxes else chosen, 0), [*padding, [0, 0]]
         ),
         tf.pad(tf.where(found, best, 0), padding),
-        tf.pad(tf.where(found, tf.cast(order // max(capacity, 1), tf.float32), 0), padding),
+        tf.pad(tf.where(found, tf.where(is_box, tf.cast(order // max(capacity, 1), tf.float32), -1), 0), padding),
         tf.reduce_sum(tf.cast(found, tf.int32), 1),
     ]
