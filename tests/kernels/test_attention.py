@@ -3,7 +3,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from tests.support.optimized import CPUS, check, noise, outline
+from tests.support.optimized import CPUS, check, noise, outline, stored_bytes
 
 
 def attend(q, k, v, mask=lambda scores: scores):
@@ -82,3 +82,37 @@ def test_a_softmax_along_the_queries_is_no_attention():
 def test_dense_layers_around_a_softmax_keep_their_packed_weights():
     body = check(lambda x: jax.nn.softmax(x @ noise(16, 12)) @ noise(12, 8), (1, 16))
     assert "attention" not in " ".join(outline(body))
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.int8])
+def test_a_decoder_layer_fuses(dtype):
+    """One matmul for the queries, keys and values; and no pass of their own for the norms, gates or residual sums."""
+
+    generator = np.random.default_rng(0)
+
+    def dense(x, *shape):
+        return x @ (
+            jnp.asarray((generator.normal(0, 20, shape)).astype(dtype)).astype(np.float32) * (noise(shape[1]) / 200)
+        )
+
+    def norm(x):
+        return x * jax.lax.rsqrt((x * x).mean(-1, keepdims=True) + 1e-5) * noise(64)
+
+    def rotate(x):
+        (first, second), cos, sin = jnp.split(x, 2, -1), noise(1, 20, 1, 16), noise(20, 1, 16)
+        return jnp.concatenate([first * cos - second * sin, second * cos + first * sin], -1)
+
+    def layer(x):
+        normal = norm(x)
+        q, k, v = ((dense(normal, 64, n) + noise(n)).reshape(1, 20, -1, 32) for n in (128, 64, 64))
+        x += dense(jax.nn.dot_product_attention(rotate(q), rotate(k), v, is_causal=True).reshape(1, 20, 128), 128, 64)
+        normal = norm(x)
+        return x + dense(jax.nn.silu(dense(normal, 64, 96)) * dense(normal, 64, 96), 96, 64)
+
+    body = check(layer, (1, 20, 64), tolerance=1e-4)
+    kernels = [op.attributes["task"].task.name for op in body.ops if op.name == "claimed"]
+    assert [name.split()[1] for name in kernels if name.startswith("matmul")] == [
+        *("20x64x256", "20x128x64", "20x64x96", "20x64x96", "20x96x64")
+    ]
+    assert len(kernels) == 10  # With two norms, two rotations and the attention.
+    assert sum(stored_bytes(body)) < 1.6 * np.dtype(dtype).itemsize * (64 * 256 + 128 * 64 + 3 * 64 * 96)

@@ -6,8 +6,11 @@ from tfcompile_py.claims.claim import claim_kernels
 from tfcompile_py.claims.linalg import claim_factorizations
 from tfcompile_py.ir import Program
 from tfcompile_py.passes import simplify
+from tfcompile_py.passes.siblings import merge_siblings
 
 
 def optimize(program: Program, *, winograd: bool = True) -> Program:
     """Simplify, then claim. The argument is left as it was."""
-    return replace(program, body=claim_factorizations(claim_kernels(simplify(program.body), winograd)))
+    body = simplify(program.body)
+    body = simplify(merged) if (merged := merge_siblings(body)) else body
+    return replace(program, body=claim_factorizations(claim_kernels(body, winograd)))
