@@ -74,6 +74,7 @@ def _function(layout: Layout, index: int) -> _Function:
                 arrays.append(_Parameter("int32_t", f"size_{name}", f"from 1 to {port.bound}"))
                 continue
             note = f"{string_literal(port.name if port.named else port.tensor or port.name)} {describe_type(port)}"
+            note += f"; may be the same buffer as {string_literal(port.replaces)}" if port.replaces else ""
             arrays.append(_Parameter(f"{qualifier}{c_type(port.dtype)} *", f"{role}_{name}", note))
             parts = 2 if port.dtype.kind == "c" else 1
             counts[f"{stem}_{role}_{name}_count".upper()] = abs(math.prod(port.shape)) * parts

@@ -53,7 +53,7 @@ def unseal(data: bytes, name: str) -> dict[str, Any]:
 
 def _encode_tensor(tensor: Port | Variable) -> dict[str, Any]:
     fields = {field.name: getattr(tensor, field.name) for field in dataclasses.fields(tensor) if field.compare}
-    fields = {name: value for name, value in fields.items() if value or name not in ("sizes", "bound")}
+    fields = {name: value for name, value in fields.items() if value or name not in ("sizes", "bound", "replaces")}
     return fields | {"dtype": tensor.dtype.name}
 
 

@@ -202,12 +202,15 @@ class _Writer:
 
     def _copy(self, scope: _Scope, copy: Copy) -> float:
         nbytes = copy.source.type.nbytes
-        if nbytes and (copy.source.allocation, copy.source.offset) != (
-            copy.destination.allocation,
-            copy.destination.offset,
-        ):
-            with self._timing(scope, f"copy {copy.source.type}", ()):
-                scope.b.copy(self._pointer(scope, copy.destination), self._pointer(scope, copy.source), nbytes)
+        buffers = copy.destination, copy.source
+        if nbytes and len({(buffer.allocation, buffer.offset) for buffer in buffers}) > 1:
+            b, (destination, source) = scope.b, (self._pointer(scope, buffer) for buffer in buffers)
+            are_ports = all(self._schedule.places[buffer.allocation].space == Space.PORT for buffer in buffers)
+            is_needed = (
+                b.ir.if_then(b.ir.icmp_unsigned("!=", destination.value, source.value)) if are_ports else nullcontext()
+            )
+            with self._timing(scope, f"copy {copy.source.type}", ()), is_needed:
+                b.copy(destination, source, nbytes)
         return nbytes / _BYTES_PER_CYCLE
 
     def _draw(self, scope: _Scope, draw: Draw) -> float:

@@ -21,6 +21,7 @@ class Port:
     delay: int = 0  # The steps of zeros that a streamed fetch gives ahead of the sequence's first.
     sizes: tuple[str, ...] = ()  # If any axis of a feed has a named size: each one's name, or "". `shape` holds bounds.
     bound: int = 0  # If it is no tensor of the model but a named size: the most that this may be.
+    replaces: str = ""  # The name of the feed whose buffer a caller may also pass for this fetch.
 
     @property
     def named_shape(self) -> list[tuple[str, int]]:

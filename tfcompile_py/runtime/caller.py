@@ -40,7 +40,11 @@ class Caller:
             if any(np.may_share_memory(fetch, other) for other in fetches):
                 raise InputError(f"out= for fetch {port.name!r} overlaps another buffer of out=")
             # Generated code uses its outputs as scratch space while it still reads its inputs.
-            feeds = [feed.copy() if np.may_share_memory(feed, fetch) else feed for feed in feeds]
+            for place, (own, feed) in enumerate(zip(self._feeds, feeds, strict=True)):
+                is_replaced = (
+                    bool(port.replaces) and own.name == port.replaces and feed.ctypes.data == fetch.ctypes.data
+                )
+                feeds[place] = feed.copy() if np.may_share_memory(feed, fetch) and not is_replaced else feed
             fetches.append(fetch)
         if self.signatures[index].sizes:
             feeds = with_sizes(self.signatures[index], feeds)

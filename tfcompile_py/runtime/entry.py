@@ -165,7 +165,8 @@ class _Writer:
     def outputs(
         self, signature: Signature, feeds: Sequence[Expr], out: Expr, batch: Expr, require: _Require
     ) -> list[Expr]:
-        """The arrays of `out=`, which is one array, a tuple or a list. They must be apart from all the others."""
+        """The arrays of `out=`, which is one array, a tuple or a list. Each must be apart from all the others, or
+        else be the feed that it replaces."""
         b, kind = self.b, self.words(out)[_TYPE]
         arrays = [b.variable(out) for _ in signature.fetches]
         with b.when(kind.differs(self.python(np.ndarray))):
@@ -186,8 +187,10 @@ class _Writer:
             end = start + self.nbytes(port, batch)
             if position >= len(feeds):
                 require((self.words(address)[_FLAGS] & _WRITEABLE).differs(0))
-                for other_start, other_end in spans:
-                    require((end <= other_start) | (other_end <= start))
+                for other, (other_start, other_end) in enumerate(spans):
+                    is_apart = (end <= other_start) | (other_end <= start)
+                    may_be_same = other < len(feeds) and port.replaces and signature.feeds[other].name == port.replaces
+                    require(is_apart | start.equals(other_start) if may_be_same else is_apart)
             spans.append((start, end))
         return outputs
 

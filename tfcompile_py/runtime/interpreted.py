@@ -54,7 +54,10 @@ class ProgramEngine(Engine):
         results = runner([*feeds, *(self.variables[variable.name] for variable in signature.variables)], generator)
         for variable, value in zip(signature.written, results[len(signature.fetches) :], strict=True):
             self.variables[variable.name][...] = value
-        return results[: len(signature.fetches)]
+        is_in_place = any(
+            port.replaces for port in signature.fetches
+        )  # A result may be a view of what another replaces.
+        return [result.copy() if is_in_place else result for result in results[: len(signature.fetches)]]
 
     def run(
         self, index: int, batch: int, feeds: Sequence[np.ndarray], fetches: Sequence[np.ndarray]

@@ -22,6 +22,12 @@ class Memory:
         self.copies_out: list[Copy] = []
         self._hlo, self._alignments = hlo, alignments
 
+        for index, (port, feed) in enumerate(
+            zip(prepared.argument_ports, prepared.program.signature.feeds, strict=False)
+        ):
+            if port != index:  # The fetch is updated in place, so it begins as the feed.
+                type_ = TensorType(feed.shape, feed.dtype)
+                self.copies_in.append(Copy(self._port(index, type_), self._port(port, type_)))
         self._place_parameters(prepared)
         for position, (port, result) in enumerate(
             zip(prepared.result_ports, prepared.program.body.results, strict=True)

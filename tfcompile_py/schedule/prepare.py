@@ -55,10 +55,13 @@ def prepare(program: Program) -> Prepared:
 
     first_variable = len(signature.feeds) + len(fetches) + len(shapes)
     variables = dict(enumerate(signature.variables, first_variable))
+    replacing = {
+        port.replaces: index for index, port in enumerate(signature.fetches, len(signature.feeds)) if port.replaces
+    }
     body = Block([*body.arguments, *rewriter.weights], body.ops, [*fetches, *shapes, *written])
     return Prepared(
         Program(body, signature),
-        argument_ports=[*range(len(signature.feeds)), *variables],
+        argument_ports=[*(replacing.get(port.name, index) for index, port in enumerate(signature.feeds)), *variables],
         result_ports=[
             *range(len(signature.feeds), first_variable),
             *(port for port, variable in variables.items() if not variable.readonly),

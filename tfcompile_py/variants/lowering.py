@@ -176,7 +176,12 @@ def _misfit(programs: Mapping[int, Program], proof: RowProof) -> str | None:
 
 def _open_batch(signature: Signature, shapes: Mapping[str, Shape], proof: RowProof) -> Signature:
     def opened(port: Port, has_rows: bool) -> Port:
-        return dataclasses.replace(port, shape=(-1, *port.shape[1:])) if has_rows else port
+        # Each piece of a batch would update a buffer without rows again.
+        return (
+            dataclasses.replace(port, shape=(-1, *port.shape[1:]))
+            if has_rows
+            else dataclasses.replace(port, replaces="")
+        )
 
     feeds = tuple(opened(port, -1 in shapes.get(port.name, ())) for port in signature.feeds)
     return Signature(feeds, tuple(map(opened, signature.fetches, proof.has_rows)), signature.variables)

@@ -146,3 +146,23 @@ def test_the_jax_back_end_asks_for_full_precision(monkeypatch):
     results = tfcompile_py.compile(export.export(jax.jit(products))(X), backend="jax")(X)
     np.testing.assert_allclose(results[0], X @ X @ X, atol=1e-5)
     assert modules[0].count("HIGHEST") == 4 and "DEFAULT" not in modules[0]
+
+
+@pytest.mark.parametrize("backend", ["native", "numpy"])
+def test_a_donated_cache_is_updated_in_place(backend, tmp_path):
+    def step(row, cache, position):
+        new = jax.lax.dynamic_update_slice(cache, row[None], (position, np.int32(0)))
+        return new, new.sum(0)
+
+    row, cache = np.arange(40, dtype=np.float32), np.zeros((300, 40), np.float32)
+    exported = jax.export.export(jax.jit(step, donate_argnums=1))(row, cache, np.int32(0))
+    tfcompile_py.compile(exported, keep_program=True, dump_dir=tmp_path / "dump").save(tmp_path / "out")
+    model = tfcompile_py.load(tmp_path / "out", backend=backend)
+    apart, _ = model(row, cache, 7)
+    assert apart[7].tolist() == row.tolist() and not cache.any()
+    for position in (np.array(3, np.int32), 5):
+        _, total = model(row, cache, position, out=[cache, np.empty_like(row)])
+    assert total.tolist() == (2 * row).tolist() and cache.any(1).nonzero()[0].tolist() == [3, 5]
+    assert next(tmp_path.glob("dump/*/schedule.txt")).read_text().count("Copy(") == 1  # Skipped for one buffer.
+    assert "copy" not in next(tmp_path.glob("dump/*/fused.hlo")).read_text()
+    assert "may be the same buffer as" in next(tmp_path.glob("out/*.h")).read_text()

@@ -10,6 +10,7 @@ from jax import export
 from jaxlib import _jax
 
 from tfcompile_py.errors import ConfigError, GraphError, UnsupportedError
+from tfcompile_py.frontends.stablehlo.donation import donated_arguments, with_donations
 from tfcompile_py.frontends.stablehlo.open_sizes import read_with_names
 from tfcompile_py.ir import mlir
 from tfcompile_py.ir.lengths import names_in
@@ -27,12 +28,14 @@ def read_export(
         if exported.nr_devices > 1:
             raise UnsupportedError(f"it was exported for {exported.nr_devices} devices; export it for one")
         names = feed_names(exported)
+        marks = donated_arguments(exported.mlir_module_serialized)[::-1]  # The platform's index may come first.
+        donated = [index for index, mark in zip(exported.module_kept_var_idx[::-1], marks, strict=False) if mark]
         if any(map(names_in, shapes.values())):
-            return _with_names(exported, names, shapes, limits)
+            return with_donations(_with_names(exported, names, shapes, limits), donated)
         specs = [_fixed(aval, name, shapes) for aval, name in zip(exported.in_avals, names, strict=True)]
         program = read_module(_specialize(exported, specs), limits=limits)
     feeds = _renamed(program.signature.feeds, names)
-    return dataclasses.replace(program, signature=Signature(feeds, program.signature.fetches))
+    return with_donations(dataclasses.replace(program, signature=Signature(feeds, program.signature.fetches)), donated)
 
 
 def _with_names(

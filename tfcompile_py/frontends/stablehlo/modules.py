@@ -68,17 +68,19 @@ def as_export(source: Any) -> Any:
 
 
 def _read(source: Any, shapes: Mapping[str, Sequence[int]], limits: Limits) -> Program:
+    from tfcompile_py.frontends.stablehlo.donation import donated_arguments, with_donations
+    from tfcompile_py.frontends.stablehlo.open_sizes import read_with_names
     from tfcompile_py.ir.reader import read_module
 
     if as_export(source) is not None:
         from tfcompile_py.frontends.stablehlo.jax_export import read_export
 
         return read_export(source, shapes, limits)
-    if any(map(names_in, shapes.values())):
-        from tfcompile_py.frontends.stablehlo.open_sizes import read_with_names
-
-        return read_with_names(as_module(source), shapes, limits)
-    return read_module(as_module(source), limits=limits)
+    module, is_named = as_module(source), any(map(names_in, shapes.values()))
+    program = read_with_names(module, shapes, limits) if is_named else read_module(module, limits=limits)
+    marks = donated_arguments(module)
+    is_flat = len(marks) == len(program.signature.tensors)  # A tuple is several feeds.
+    return with_donations(program, [index for index, is_donated in enumerate(marks) if is_donated and is_flat])
 
 
 def as_module(source: Any) -> bytes | str:

@@ -72,7 +72,7 @@ def chunk_program(whole: Program, axes: Mapping[str, int], sizes: Mapping[str, i
                 raise _refusal(c.graph.producers.get(result), "keeps only the start of the sequence")
             result = stream.chunk
             port = replace(port, shape=result.shape, stream_axis=stream.axis, delay=stream.delay)
-        fetches.append(port)
+        fetches.append(replace(port, replaces=""))
         results.append(result)
         shortfalls.append(shortfall)
 
