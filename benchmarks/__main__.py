@@ -17,6 +17,7 @@ SUITES = {
     "float64": "narrow.float64",
     "lengths": "lengths.lengths",
     "attention": "lengths.attention",
+    "decoder": "decoder.decoder",
     "linalg": "linalg.linalg",
     "streams": "streams.streams",
     **{name: f"suites.{name}" for name in ("avx2", "matmul", "threads", "batches", "cpus", "overhead")},
@@ -58,6 +59,7 @@ def main(
     float64   an MLP in float64 against the core's peak
     lengths   one object for any length beside exact ones and ONNX Runtime
     attention Whisper's smallest encoder
+    decoder   SmolLM2-135M beside llama.cpp, whose programs must be on the PATH; downloads the model
     linalg    factorizations beside TensorFlow's
     streams   chunks against the whole sequence, and a single sample from C
     avx2      the twelve models built for x86-64-v3, beside the host build
