@@ -71,4 +71,4 @@ def overwrite_operands(block: Block, is_loop: bool) -> None:
     for op in block.ops:
         if isinstance(claim := op.attributes.get("task"), Claim):
             spare = next((view for view in _overwritable(claim.task) if is_spare(view, op, claim.task)), None)
-            op.attributes["task"] = replace(claim, overwrites=spare and op.operands.index(spare.buffer))
+            op.attributes["task"] = replace(claim, overwrites=op.operands.index(spare.buffer) if spare else None)

@@ -130,8 +130,8 @@ class _Kernel:
         b.clear(address(frame, self.counts), self.counts.nbytes)
         with b.loop(count) as place:
             key = address(frame, self.keys, 0)[place]
-            for digit in range(digits):
-                address(frame, self.counts, digit)[b.index(key >> 8 * digit & _DIGITS - 1)] += 1
+            for byte in range(digits):
+                address(frame, self.counts, byte)[b.index(key >> 8 * byte & _DIGITS - 1)] += 1
         with b.loop(digits) as digit:
             counts, shift = address(frame, self.counts, digit), (digit * 8).astype(self.dtype)
             (keys, positions), (new_keys, new_positions) = (

@@ -85,9 +85,9 @@ class _Merger:
             whole, ends = w.op(following[0].name, whole, *joined), following
         found: dict[Op, list[Op]] = {}
         for index, end in enumerate(ends):
-            limits = {"start_indices": (0, sum(widths[:index])), "limit_indices": (rows, sum(widths[: index + 1]))}
-            piece = Writer(ops := [], end.location).op("slice", whole, strides=(1, 1), **limits)
-            found[end] = [*ops, Op("reshape", [piece], end.results, location=end.location)]
+            own, start, limit = Writer([], end.location), (0, sum(widths[:index])), (rows, sum(widths[: index + 1]))
+            piece = own.op("slice", whole, start_indices=start, limit_indices=limit, strides=(1, 1))
+            found[end] = [*own.ops, Op("reshape", [piece], end.results, location=end.location)]
         return found | {first: [*w.ops, *found.get(first, [first])]}
 
     def _alike(self, ends: Sequence[Op], rows: int) -> list[Op]:

@@ -143,4 +143,4 @@ def reduce_window(p: Padder, op: Op) -> None:
     op.attributes = dict(
         zip(names, map(tuple, (taps, steps, spacings, gaps)), strict=True), padding=tuple(map(tuple, edges))
     )
-    p.keep(op, [*map(_windows, padded, taps, steps, gaps)])
+    p.keep(op, [*map(_windows, padded, taps, map(bound, steps), map(bound, gaps))])

@@ -50,4 +50,5 @@ def branch(p: Padder, op: Op) -> list[Value] | None:
     for region in op.regions:
         p.rewrite(region)
         _check_same(p, op.regions[0].results, region.results, "its branches give different sizes")
-    return p.keep(op, *map(p.sizes, op.regions[0].results))
+    p.keep(op, *map(p.sizes, op.regions[0].results))
+    return None

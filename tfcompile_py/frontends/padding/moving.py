@@ -1,6 +1,7 @@
 """Ops that make, move or pick elements. One whose name begins with "open" takes its geometry from operands."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 
@@ -80,7 +81,7 @@ def reshape_to(p: Padder, x: Value, sizes: Sequence[Size]) -> Value:
             groups.append((old[first[0] : i], sizes[first[1] : j]))
             first = i, j
     groups.append((old[first[0] :], sizes[first[1] :]))
-    result = p.op("reshape", x, shape=[product(map(bound, source)) for source, _ in groups])
+    result = p.op("reshape", x, shape=[bound(product(map(bound, source))) for source, _ in groups])
     for axis, (source, target) in enumerate(groups):
         is_even = all(isinstance(size, int) for each in (source, target) for size in [n for n in each if n != 1][1:])
         if not is_even or result.shape[axis] != product(map(bound, target)):
@@ -100,15 +101,15 @@ def _moved_positions(p: Padder, source: Sequence[Size], target: Sequence[Size]) 
             "add", p.op("multiply", flat, spread(size)), p.op("iota", shape=shape, dtype=np.int32, iota_dimension=axis)
         )
     for axis in reversed(range(len(source))):
-        pitch, size = spread(product(map(bound, source[axis + 1 :]))), spread(source[axis])
-        position = p.op("add", position, p.op("multiply", p.op("remainder", flat, size), pitch))
-        flat = p.op("divide", flat, size)
+        pitch, length = spread(product(map(bound, source[axis + 1 :]))), spread(source[axis])
+        position = p.op("add", position, p.op("multiply", p.op("remainder", flat, length), pitch))
+        flat = p.op("divide", flat, length)
     return p.op("reshape", position, shape=[position.type.size])
 
 
 def _taken(p: Padder, x: Value, positions: Value, axis: int) -> Value:
     others = tuple(each for each in range(len(x.shape)) if each != axis)
-    numbers = {
+    numbers: dict[str, Any] = {
         "offset_dims": others,
         "collapsed_slice_dims": (axis,),
         "start_index_map": (axis,),
@@ -125,8 +126,12 @@ def open_reshape(p: Padder, op: Op) -> None:
 
 
 def _surrounded(p: Padder, x: Value, low: Sequence[int], high: Sequence[int], filler: Value | None = None) -> Value:
-    edges = {"edge_padding_low": tuple(low), "edge_padding_high": tuple(high), "interior_padding": (0,) * len(low)}
-    return p.op("pad", x, filler or p.constant(0, x.dtype), **edges) if any((*low, *high)) else x
+    return _padded(p, x, filler or p.constant(0, x.dtype), low, high, (0,) * len(low)) if any((*low, *high)) else x
+
+
+def _padded(p: Padder, x: Value, filler: Value, *edges: Sequence[Size]) -> Value:
+    low, high, interior = map(tuple, edges)
+    return p.op("pad", x, filler, edge_padding_low=low, edge_padding_high=high, interior_padding=interior)
 
 
 def cut(
@@ -152,7 +157,8 @@ def cut(
 @pads("slice")
 def slice_(p: Padder, op: Op) -> None:
     sizes: list[Size] = []
-    for size, start, limit, step in zip(p.sizes(op.operands[0]), *map(op.attributes.get, _SLICING), strict=True):
+    starts, limits, steps = (op.attributes[name] for name in _SLICING)
+    for size, start, limit, step in zip(p.sizes(op.operands[0]), starts, limits, steps, strict=True):
         is_whole = p.is_at_bounds and (start, limit, step) == (0, bound(size), 1)
         if isinstance(size, Varying) and not is_whole and (p.is_at_bounds or limit > least(size)):
             raise refusal("it cuts an axis whose size has a name at a fixed place")
@@ -242,7 +248,7 @@ def pad(p: Padder, op: Op) -> Value:
             [size + (size - 1) * gap for size, gap in zip(p.sizes(x), interior, strict=True)],
             (0,) * len(low),
         )
-        x = p.resize(p.op("pad", x, filler, **dict(zip(names, (zeros, zeros, tuple(interior)), strict=True))), sizes)
+        x = p.resize(_padded(p, x, filler, zeros, zeros, interior), sizes)
     return surround(p, x, filler, low, high)
 
 
@@ -262,7 +268,8 @@ def concatenate(p: Padder, op: Op) -> Value | None:
     lengths = [p.sizes(piece)[axis] for piece in pieces]
     sizes[axis] = sum(lengths)
     if all(isinstance(length, int) for length in lengths[:-1]):
-        return p.keep(op, sizes)
+        p.keep(op, sizes)
+        return None
     shape = [sum(map(bound, lengths)) if each == axis else bound(size) for each, size in enumerate(sizes)]
     whole = p.constant(0, op.result.dtype, shape)
     for index, piece in enumerate(pieces):  # Each lands on the padding of the one before.

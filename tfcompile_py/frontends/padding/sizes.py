@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import math
+import operator
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
@@ -49,7 +50,7 @@ class Sizes:
         self.writer, self.feeds = Writer([]), [Value(_SCALAR) for _ in bounds]  # Its ops come before all others.
         self._seen: dict[tuple[tuple[int, ...], bytes], Varying] = {}
         tables = np.ix_(*(np.arange(1, bound + 1, dtype=np.int32) for bound in bounds.values()))
-        self.by_name = {name: self.unique(*pair) for name, *pair in zip(bounds, tables, self.feeds, strict=True)}
+        self.by_name = dict(zip(bounds, map(self.unique, tables, self.feeds), strict=True))
 
     def unique(self, table: np.ndarray, value: Value) -> Size:
         for axis in range(table.ndim):
@@ -103,4 +104,4 @@ def steps_in(span: Size, step: int) -> Size:
 
 
 def product(sizes: Iterable[Size]) -> Size:
-    return functools.reduce(lambda x, y: x * y, sizes, 1)
+    return functools.reduce(operator.mul, sizes, 1)

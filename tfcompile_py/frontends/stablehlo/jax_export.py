@@ -45,7 +45,7 @@ def _with_names(
     types = [(tuple(n if isinstance(n, int) else -1 for n in aval.shape), aval.dtype) for aval in exported.in_avals]
     feeds = _renamed([Port("", shape, np.dtype(dtype)) for shape, dtype in types], names)
     platform = [np.array(exported.platforms.index(_platform(exported)))] * (len(exported.platforms) > 1)
-    arguments = [*platform, *exported.module_kept_var_idx]
+    arguments: list[int | np.ndarray] = [*platform, *exported.module_kept_var_idx]
     return read_with_names(exported.mlir_module_serialized, shapes, limits, feeds, arguments)
 
 

@@ -100,7 +100,8 @@ class TfliteSource:
             w.check_size(shape, dtype_of(feed.tensor))
             fed[feed.tensor] = Value(TensorType(tuple(map(int, shape)), dtype_of(feed.tensor)))
         feeds = [
-            replace(_port(*pair), sizes=own) for *pair, own in zip(selection.feeds, fed.values(), names, strict=True)
+            replace(_port(feed, value), sizes=own)
+            for feed, value, own in zip(selection.feeds, fed.values(), names, strict=True)
         ]
         padder = Padder(feeds, is_at_bounds=True)
         for value, port in zip(fed.values(), feeds, strict=True):

@@ -110,7 +110,7 @@ class Rows:
                     values.append(
                         pointer.load(LINE) if count is None else pointer.load_where(lanes < count.astype(np.int32))
                     )
-                pieces.store(place + step * (ALL * 2 * TILE) + within * LINE, *values)
+                pieces.store(place + step * (ALL * 2 * TILE) + within * LINE, values[0], values[1])
 
 
 def is_grouped(coding: Coding) -> bool:
@@ -151,7 +151,7 @@ class Panels:
 
     def split(self, frame: Frame, opener: Opener, matrix: Expr, panel: Expr, unit: Expr, place: Pointer) -> None:
         b, columns = unit.b, opener(matrix, panel * WIDTH)
-        scales = self._scales and self._scales.columns(frame, matrix, panel * WIDTH)
+        scales = self._scales.columns(frame, matrix, panel * WIDTH) if self._scales else None
         step, first = divmod(unit * self._unit_rows, LINE)
         place += step * (self.pieces * 2 * TILE) + first * LINE
         vectors = [(self._depth.start(vector), self._depth.count(vector)) for vector in (step * 2, step * 2 + 1)]

@@ -132,12 +132,26 @@ class Quantizer:
         return self._recipe.corrections[key].reshape(shape)
 
     def _narrowed(self, w: Steps, op: Op) -> Value:
-        value, kind = _weights(op), self._recipe.weight_type
+        value = _weights(op)
+        kind = "int8" if self._recipe.weight_type == "int4" and self._is_tied(value) else self._recipe.weight_type
         coded = decode(self._graph, value)
         if coded and 8 * coded.stored.itemsize <= weights.BITS[kind]:
             return value
         depth = depth_axes(op) if op.name in _CONTRACTIONS else tuple(range(1, len(value.shape)))
         return weights.narrowed(w, evaluated(self._graph, value), depth, kind)
+
+    def _is_tied(self, value: Value) -> bool:
+        """Is it a table of embeddings that also scores the output? Every logit would bear its rounding."""
+        peers = [op for op in self.layers if _weights(op).type.size == value.type.size]
+        if len({op.name in _CONTRACTIONS for op in peers}) < 2:
+            return False
+        own, *others = (_fingerprint(evaluated(self._graph, each)) for each in (value, *map(_weights, peers)))
+        return len({op.name in _CONTRACTIONS for op, other in zip(peers, others, strict=True) if other == own}) == 2
+
+
+def _fingerprint(array: np.ndarray) -> int:
+    """The same whichever way round the array lies."""
+    return int(array.view(np.uint32).sum(dtype=np.uint64))
 
 
 def _weights(op: Op) -> Value:

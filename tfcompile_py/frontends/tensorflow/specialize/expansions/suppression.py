@@ -216,7 +216,8 @@ def combined_nms(*inputs: tf.Tensor, pad_per_class: bool, clip_boxes: bool) -> l
 
     def take_group(group: tf.Tensor, *lists: TensorList) -> list:
         own = _by_corners(boxes, first_box(group), variants)
-        found = _select(own, *(tf.gather(x, group) for x in ranks), most_per_class, capacity, iou_threshold)
+        order, total = (tf.gather(x, group) for x in ranks)
+        found = _select(own, order, total, most_per_class, capacity, iou_threshold)
         return [group + 1, *(each.write(group, value) for each, value in zip(lists, found, strict=True))]
 
     indices, counts = tf.zeros([groups, capacity], tf.int32), tf.zeros([groups], tf.int32)
