@@ -34,7 +34,7 @@ def _names(_context: click.Context, _option: click.Parameter, text: str | None) 
 @click.argument("suites", nargs=-1, type=click.Choice([*SUITES, "all"]), metavar="[SUITE]...")
 @click.option("--models", callback=_names, help="A comma list of models, in place of each suite's own.")
 @click.option(
-    "--peers", callback=_names, help="A comma list of litert, onnxruntime, openvino, tensorflow, jax; or none."
+    "--peers", callback=_names, help="A comma list of litert, onnxruntime, openvino, iree, tensorflow, jax; or none."
 )
 @click.option("--threads", default=1, type=click.IntRange(1), help="Threads, and cores, for every runtime.")
 @click.option("--target_cpu", help="Compile for this CPU. The peers still use all that the machine has.")

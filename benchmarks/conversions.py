@@ -14,6 +14,7 @@ import numpy as np
 import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
+import tfcompile_py
 from benchmarks import models
 from benchmarks.models import Model
 
@@ -32,6 +33,10 @@ def tflite_file(model: Model) -> Path:
 
 def onnx_file(model: Model) -> Path:
     return _kept(model, ".onnx", "tf2onnx", _to_onnx)
+
+
+def iree_file(model: Model) -> Path:
+    return _kept(model, ".vmfb", "iree-base-compiler", _to_iree)
 
 
 def integer_tflite_file(model: Model, samples: Samples | None) -> Path:
@@ -136,6 +141,17 @@ def _to_onnx(model: Model) -> bytes:
             node.op_type = "Gelu"
             converted.opset_import[0].version = 20
     return converted.SerializeToString()
+
+
+def _to_iree(model: Model) -> bytes:
+    """From the StableHLO of our front end, before any of our passes."""
+    from iree import compiler
+
+    with tempfile.TemporaryDirectory() as folder:
+        tfcompile_py.compile(model.function, dump_dir=folder)
+        text = next(Path(folder).rglob("*program.mlir")).read_text(encoding="utf-8")
+    flags = ["--iree-llvmcpu-target-cpu=host", "--iree-opt-level=O3", "--iree-opt-data-tiling"]
+    return compiler.compile_str(text, target_backends=["llvm-cpu"], input_type="stablehlo", extra_args=flags)
 
 
 def _layers(model: Model, kind: type) -> list[Any]:

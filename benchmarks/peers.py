@@ -106,10 +106,21 @@ def _jax(model: Model, threads: int) -> Call:
     return call_compiled(tfcompile_py.compile(model.function, backend="jax"), model.inputs)
 
 
+def _iree(model: Model, threads: int) -> Call:
+    from iree import runtime
+
+    module = runtime.load_vm_flatbuffer_file(
+        str(conversions.iree_file(model)), driver="local-sync" if threads == 1 else "local-task"
+    )
+    main, feeds = module["main"], [runtime.asdevicearray(module._context.config.device, x) for x in model.inputs]
+    return lambda: main(*feeds).to_host()
+
+
 PEERS = {
     "litert": Peer("LiteRT", ("ai-edge-litert",), call_litert),
     "onnxruntime": Peer("ONNX Runtime", ("onnxruntime", "tf2onnx"), call_onnxruntime),
     "openvino": Peer("OpenVINO", ("openvino", "tf2onnx"), call_openvino),
+    "iree": Peer("IREE", ("iree-base-runtime", "iree-base-compiler"), _iree),
     "tensorflow": Peer("TensorFlow", ("tensorflow",), _tensorflow),
     "jax": Peer("JAX", ("jaxlib",), _jax),
 }

@@ -30,6 +30,7 @@ def main(arguments=None):
     parser.add_argument("--calibrate", action="store_true", help="pass the feeds to compile as its calibration")
     parser.add_argument("--tolerance", type=float, default=Setup.tolerance)
     parser.add_argument("--run_time_sizes", action=argparse.BooleanOptionalAction, default=False)
+    parser.add_argument("--named_sizes", action="store_true", help="any height and width up to a bound; not emulated")
     parser.add_argument("--shrink", action=argparse.BooleanOptionalAction, default=True)
     flags = parser.parse_args(arguments)
 
@@ -38,7 +39,7 @@ def main(arguments=None):
     for start in range(0, flags.count, flags.group):
         group = seeds[start : start + flags.group]
         print(f"seeds {group[0]} to {group[-1]}", end="\r", file=sys.stderr, flush=True)  # In case of a crash.
-        networks = [generate(seed, flags.run_time_sizes) for seed in group]
+        networks = [generate(seed, flags.run_time_sizes, flags.named_sizes) for seed in group]
         for seed, network, verdict in zip(group, networks, check(networks, setup), strict=True):
             sensitive += verdict.is_sensitive
             if verdict.fault:

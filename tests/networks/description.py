@@ -26,15 +26,19 @@ class Network:
     shape: tuple
     data: str  # One of DATA.
     layers: list
+    is_named: bool = False  # If so, the height and the width of `shape` are bounds.
 
     def __str__(self):
         layers = "".join(f"    {layer},\n" for layer in self.layers)
-        return f"Network({self.shape}, {self.data!r}, [\n{layers}])"
+        return f"Network({self.shape}, {self.data!r}, [\n{layers}]{', True' * self.is_named})"
 
     def feeds(self, call):
         """An image, and a gain that makes weights, branches and counts depend on data."""
         generator = np.random.default_rng([call, *self.shape])
-        return [DATA[self.data](generator, self.shape).astype(np.float32), np.float32([0.75, 1.25][call % 2])]
+        shape = self.shape
+        if self.is_named:
+            shape = (shape[0], *generator.integers(1, shape[1:3], endpoint=True), shape[3])
+        return [DATA[self.data](generator, shape).astype(np.float32), np.float32([0.75, 1.25][call % 2])]
 
 
 def _patch(generator, shape):
@@ -55,8 +59,8 @@ DATA = {
 class Draw:
     """What a layer is built with. The first option of each choice is the plainest, which shrinking tries."""
 
-    def __init__(self, layer, gain, earlier, plainest, prefix=""):
-        self.gain, self.earlier = gain, earlier
+    def __init__(self, layer, gain, earlier, plainest, prefix="", is_named=False):
+        self.gain, self.earlier, self.is_named = gain, earlier, is_named
         self._layer, self._plainest, self._prefix = layer, plainest, prefix
 
     def inner(self, name):

@@ -2,7 +2,7 @@
 
 import random
 
-from tests.networks import layers, structure
+from tests.networks import layers, named, structure
 from tests.networks.description import DATA, Draw, Layer, Network
 
 # With how often each is drawn.
@@ -38,17 +38,20 @@ _LAYERS = {
     structure.selection: 3,
 }
 KINDS = {layer.__name__: layer for layer in _LAYERS}
+NAMED_KINDS = {layer.__name__: layer for layer in named.LAYERS}
 _LARGEST = (4, 24, 48, 72)  # Anything beyond is cropped, since layers that grow may follow each other.
 
 
-def generate(seed, run_time_sizes=True):
+def generate(seed, run_time_sizes=True, is_named=False):
     chance = random.Random(seed)
     sizes = (1, 2, 3, 4, 5, 6, 7, 8, 9, 11)
     shape = (chance.choice((1, 1, 2, 3)), *chance.choices(sizes, k=2), chance.choice((1, 2, 3, 4, 5, 8, 9, 16, 17, 24)))
     shares = [share * (run_time_sizes or layer is not structure.selection) for layer, share in _LAYERS.items()]
-    kinds = chance.choices(list(KINDS), shares, k=chance.choice((2, 2, 3, 3, 4, 5)))
+    table, shares = (NAMED_KINDS, list(named.LAYERS.values())) if is_named else (KINDS, shares)
+    kinds = chance.choices(list(table), shares, k=chance.choice((2, 2, 3, 3, 4, 5)))
+    shape = (shape[0], shape[1] + is_named, shape[2] + is_named, shape[3])  # A bound is at least 2.
     data = chance.choice(["normal"] * 4 + list(DATA))
-    return Network(shape, data, [Layer(kind, chance.randrange(10**6)) for kind in kinds])
+    return Network(shape, data, [Layer(kind, chance.randrange(10**6)) for kind in kinds], is_named)
 
 
 def build(network, image, gain, *, disturb=lambda x: x, plainest=None):
@@ -58,10 +61,13 @@ def build(network, image, gain, *, disturb=lambda x: x, plainest=None):
     """
     values, taken, fetched = [image], set(), set()
     for index, layer in enumerate(network.layers):
-        draw = Draw(layer, gain, list(values), {} if plainest is None else plainest.setdefault(index, {}))
+        plain = {} if plainest is None else plainest.setdefault(index, {})
+        draw = Draw(layer, gain, list(values), plain, is_named=network.is_named)
         source = index - min(draw("back", *[0] * 8, 1, 2), index)
-        result = KINDS[layer.kind](draw, disturb(values[source]))
-        values.append(disturb(structure.fitted(result, list(map(min, result.shape, _LARGEST)))))
+        result = (KINDS | NAMED_KINDS)[layer.kind](draw, disturb(values[source]))
+        if not network.is_named:
+            result = structure.fitted(result, list(map(min, result.shape, _LARGEST)))
+        values.append(disturb(result))
         taken.add(source)
         if draw("fetched", *[False] * 9, True):
             fetched.add(index + 1)

@@ -38,7 +38,7 @@ def width(draw, name="width"):
     return draw(name, 1, 2, 3, 4, 5, 7, 8, 12, 15, 16, 17, 24, 32, 33)
 
 
-def _finish(draw, y):
+def finish(draw, y):
     if draw("biased", False, True, True):
         y = tf.nn.bias_add(y, draw.weights("bias", y.shape[-1], terms=4))
     return draw.pick("activation", ACTIVATIONS)(y) if draw("activated", False, True) else y
@@ -49,7 +49,8 @@ def _window(draw, x, *, dilates=True):
     taps = draw("taps", (1, 1), (3, 3), (3, 3), (3, 3), (2, 2), (1, 3), (3, 1), (5, 5), (2, 3), (1, 7))
     stride = draw("stride", 1, 1, 1, 2, 2, 3)
     dilation = draw("dilation", 1, 1, 1, 2, 3) if dilates and stride == 1 else 1
-    fits = all((count - 1) * dilation < size for count, size in zip(taps, x.shape[1:3], strict=True))
+    least = (1, 1) if draw.is_named else x.shape[1:3]
+    fits = all((count - 1) * dilation < size for count, size in zip(taps, least, strict=True))
     return taps, stride, dilation, draw("padding", "SAME", "VALID") if fits else "SAME"
 
 
@@ -58,15 +59,15 @@ def dense(draw, x):
     form, units = draw("form", "rows", "flat", "transposed", "tensordot", "einsum"), width(draw)
     if form == "flat":
         rows = tf.reshape(x, [batch, -1])
-        return _finish(draw, rows @ draw.weights("weights", rows.shape[1], units))[:, None, None]
+        return finish(draw, rows @ draw.weights("weights", rows.shape[1], units))[:, None, None]
     if form == "einsum":
-        return _finish(draw, tf.einsum("nhwc,wu->nhuc", x, draw.weights("weights", x.shape[2], min(units, 8))))
+        return finish(draw, tf.einsum("nhwc,wu->nhuc", x, draw.weights("weights", x.shape[2], min(units, 8))))
     weights = draw.weights("weights", channels, units)
     if form == "tensordot":
-        return _finish(draw, tf.tensordot(x, weights, 1))
+        return finish(draw, tf.tensordot(x, weights, 1))
     rows = tf.reshape(x, [-1, channels])
     y = rows @ weights if form == "rows" else tf.transpose(tf.matmul(weights, rows, True, True))
-    return tf.reshape(_finish(draw, y), [*x.shape[:3], units])
+    return tf.reshape(finish(draw, y), [*x.shape[:3], units])
 
 
 def convolution(draw, x):
@@ -75,7 +76,7 @@ def convolution(draw, x):
     if draw("explicit", False, False, False, True):
         padding = [(0, 0), *((count * dilation // 2, count * dilation // 2 + 1) for count in taps), (0, 0)]
     weights = draw.weights("weights", *taps, x.shape[3] // groups, -(-width(draw) // groups) * groups)
-    return _finish(draw, tf.nn.conv2d(x, weights, stride, padding, dilations=dilation))
+    return finish(draw, tf.nn.conv2d(x, weights, stride, padding, dilations=dilation))
 
 
 def wide_convolution(draw, x):
@@ -84,14 +85,14 @@ def wide_convolution(draw, x):
     x = tf.tile(x, [1, *(-(-least // n) for least, n in zip((size, size, 24), x.shape[1:], strict=True))])
     x = x[:1, :size, : size + 1, :40]
     weights = draw.weights("weights", 3, 3, x.shape[3], draw("width", 24, 31, 32))
-    return _finish(draw, tf.nn.conv2d(x, weights, 1, draw("padding", "SAME", "VALID")))
+    return finish(draw, tf.nn.conv2d(x, weights, 1, draw("padding", "SAME", "VALID")))
 
 
 def depthwise(draw, x):
     taps, stride, dilation, padding = _window(draw, x)
     multiplier = draw("multiplier", 1, 1, 1, 2, 3) if x.shape[3] < 20 else 1
     weights = draw.weights("weights", *taps, x.shape[3], multiplier, terms=taps[0] * taps[1])
-    y = _finish(draw, tf.nn.depthwise_conv2d(x, weights, [1, stride, stride, 1], padding, dilations=[dilation] * 2))
+    y = finish(draw, tf.nn.depthwise_conv2d(x, weights, [1, stride, stride, 1], padding, dilations=[dilation] * 2))
     if draw("separable", False, True):
         return tf.nn.conv2d(y, draw.weights("pointwise", 1, 1, y.shape[3], width(draw)), 1, "SAME")
     return y
@@ -102,7 +103,7 @@ def transposed_convolution(draw, x):
     padding = draw("padding", "SAME", "VALID")
     sizes = [size * stride + (max(taps - stride, 0) if padding == "VALID" else 0) for size in x.shape[1:3]]
     weights = draw.weights("weights", taps, taps, filters, x.shape[3], terms=taps * x.shape[3])
-    return _finish(draw, tf.nn.conv2d_transpose(x, weights, [x.shape[0], *sizes, filters], stride, padding))
+    return finish(draw, tf.nn.conv2d_transpose(x, weights, [x.shape[0], *sizes, filters], stride, padding))
 
 
 def line_convolution(draw, x):
@@ -111,13 +112,13 @@ def line_convolution(draw, x):
     line = tf.pad(line, [(0, 0), ((taps - 1) * dilation, 0), (0, 0)]) if causal else line
     weights = draw.weights("weights", taps, x.shape[3], width(draw))
     y = tf.nn.convolution(line, weights, padding="VALID" if causal else "SAME", dilations=dilation)
-    return tf.reshape(_finish(draw, y), [*x.shape[:3], -1])
+    return tf.reshape(finish(draw, y), [*x.shape[:3], -1])
 
 
 def volume_convolution(draw, x):
     taps = draw("taps", (1, 1, 1), (3, 3, 3), (2, 1, 3))
     weights, stride = draw.weights("weights", *taps, x.shape[3], width(draw)), draw("stride", 1, 2)
-    return _finish(draw, tf.nn.conv3d(x[None], weights, [1, 1, stride, stride, 1], "SAME")[0])
+    return finish(draw, tf.nn.conv3d(x[None], weights, [1, 1, stride, stride, 1], "SAME")[0])
 
 
 def pool(draw, x):
@@ -141,7 +142,7 @@ def norm(draw, x):
         return tf.compat.v1.nn.fused_batch_norm(x, scale, offset, mean, variance, is_training=False)[0]
     if form == "moments":
         return tf.nn.batch_normalization(x, *tf.nn.moments(x, axes(draw), keepdims=True), offset, scale, 1e-2)
-    if form == "group":
+    if form == "group" and not draw.is_named:
         grouped = tf.reshape(x, [*x.shape[:3], draw("groups", *(n for n in (1, 2, 3, 4) if channels % n == 0)), -1])
         mean, variance = tf.nn.moments(grouped, [1, 2, 4], keepdims=True)
         return tf.reshape((grouped - mean) / tf.sqrt(variance + 1e-3), x.shape) * scale + offset

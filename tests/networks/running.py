@@ -45,8 +45,15 @@ def run_compiled(networks, setup):
         counts[:] = map(len, results)
         return list(itertools.chain(*results))
 
-    function = tf.function(together, input_signature=[tf.TensorSpec(x.shape) for x in calls[0]], autograph=False)
+    specs = [tf.TensorSpec(x.shape, name=f"x{index}") for index, x in enumerate(calls[0])]
     options = setup.options | ({"calibration": calls} if setup.calibrate else {})
+    for index, network in enumerate(networks):
+        if network.is_named:
+            (batch, *bounds, channels), names = network.shape, (f"height{index}", f"width{index}")
+            spec = specs[2 * index] = tf.TensorSpec([batch, None, None, channels], name=f"x{2 * index}")
+            options.setdefault("shapes", {})[spec.name] = [batch, *names, channels]
+            options.setdefault("bounds", {}).update(zip(names, bounds, strict=True))
+    function = tf.function(together, input_signature=specs, autograph=False)
     model = tfcompile_py.compile(function, name="networks", **options)
     machine = EMULATED.get(options.get("target"))
     results = _emulate(model, machine, calls) if machine else [model(*feeds) for feeds in calls]

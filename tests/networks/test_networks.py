@@ -23,6 +23,10 @@ def test_seeded_networks():
     assert_right(list(map(generate, QUICK)), Setup())
 
 
+def test_seeded_networks_of_any_height_and_width():
+    assert_right([generate(seed, is_named=True) for seed in QUICK[:12]], Setup())
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize("machine", [None, RUN["aarch64"]], ids=["host", "aarch64"])
 def test_every_kind_of_layer(machine):

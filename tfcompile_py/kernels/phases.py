@@ -1,6 +1,6 @@
 """Dealing out the parts of phases, and putting phases together."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -35,11 +35,28 @@ def side_by_side(phases: Sequence[Phase]) -> Phase:
 
     def emit(b: Builder, frame: Frame) -> None:
         for phase in phases:
-            begin, end = (_share(b, bound, phase.parts, shares) for bound in (frame.begin, frame.end))
-            with b.when(begin < end):
-                run_parts(b, frame, phase, begin, end)
+            _run_share(b, frame, phase, shares)
 
     return Phase(emit, shares, sum(phase.cycles for phase in phases))
+
+
+def one_or_other(takes_first: Callable[[Frame], Expr], first: Phase, second: Phase) -> Phase:
+    """Two ways to the same result, of which a call chooses one. The parts are the first's."""
+
+    def emit(b: Builder, frame: Frame) -> None:
+        with b.either(takes_first(frame)) as (one, other):
+            with one:
+                first.emit(b, frame)
+            with other:
+                _run_share(b, frame, second, first.parts)
+
+    return replace(first, emit=emit)
+
+
+def _run_share(b: Builder, frame: Frame, phase: Phase, shares: int) -> None:
+    begin, end = (_share(b, bound, phase.parts, shares) for bound in (frame.begin, frame.end))
+    with b.when(begin < end):
+        run_parts(b, frame, phase, begin, end)
 
 
 def _share(b: Builder, index: Expr, parts: int, shares: int) -> Expr:

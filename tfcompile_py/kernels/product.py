@@ -13,13 +13,13 @@ import numpy as np
 
 from tfcompile_py.ir.view import NotAView, Run, View, innermost
 from tfcompile_py.kernels import matrix_unit, thin
-from tfcompile_py.kernels.arithmetic import Arithmetic, Bytes, Coding, choose_arithmetic
+from tfcompile_py.kernels.arithmetic import INT32, Arithmetic, Bytes, Coding, choose_arithmetic
 from tfcompile_py.kernels.byte_panels import pack_bytes
 from tfcompile_py.kernels.draft import Draft, address
 from tfcompile_py.kernels.formula import Formula
 from tfcompile_py.kernels.output import Output
 from tfcompile_py.kernels.panels import Columns, InPlace, Packed, Repacked, Widened, scales_by_group
-from tfcompile_py.kernels.phases import extents
+from tfcompile_py.kernels.phases import extents, one_or_other
 from tfcompile_py.kernels.plan import Frame, Phase
 from tfcompile_py.kernels.sizes import LINE, LINE_BYTES, SMALL_TILE, ceil_divide, even_step, round_up
 from tfcompile_py.kernels.sums import Sums, outer_depth, row_offsets
@@ -33,6 +33,7 @@ DEEPEST = 1024  # A tile's columns would no longer stay in L2.
 _UNROLLED_SUMS = 16  # LLVM interleaves unrolled steps, and a larger tile has no registers to spare for that.
 _AHEAD_BYTES = 2048
 _SURE_TILES = 4
+_FEW_ROWS = 40  # Up to here, vectors multiply floats as fast as the matrix unit.
 _ROWS_TO_WIDEN = 128  # So many pay for writing narrow weights out as floats.
 _SMALL_LOOP = 32  # The most multiply-adds in a microcontroller's inner loop.
 _ROWS_PER_THREAD = 48  # With this many, a thread does better to keep to its rows and read all the weights.
@@ -54,10 +55,24 @@ def multiply(
     # Between layers, the result must hold the sums.
     if coding == Coding(out.dtype) and rhs.dtype == out.dtype and not draft.target.is_microcontroller:
         lhs, rhs, layers = _in_layers(lhs, rhs)
-    if phase := matrix_unit.multiply(draft, lhs, rhs, coding, layers, out, epilogue):
-        return phase
+    prepared = len(draft.preparations)
+    on_tiles = matrix_unit.multiply(draft, lhs, rhs, coding, layers, out, epilogue)
+    # Splitting floats costs the same for few rows as for many, so a run-time size chooses.
+    may_be_few = epilogue.lives and coding.sums != INT32 and out.shape[0] == 1 and out.shape[1] > _FEW_ROWS
+    if on_tiles and not may_be_few:
+        return on_tiles
     kernel = _Product(draft, lhs, rhs, coding, layers, out, epilogue, trip and draft.bind(trip))
-    return Phase(kernel.emit, kernel.parts, kernel.cycles)
+    on_vectors = Phase(kernel.emit, kernel.parts, kernel.cycles)
+    if not on_tiles:
+        return on_vectors
+
+    def has_many(frame: Frame) -> Expr:
+        b = frame.begin.b
+        return kernel.output.finisher.is_used(frame, b.index(0), b.index(_FEW_ROWS), count=kernel.m - _FEW_ROWS)
+
+    nothing = Phase(lambda b, frame: None)
+    draft.preparations[prepared:] = [one_or_other(has_many, each, nothing) for each in draft.preparations[prepared:]]
+    return one_or_other(has_many, on_tiles, on_vectors)
 
 
 def _in_layers(lhs: View, rhs: View) -> tuple[View, View, int]:
@@ -148,10 +163,11 @@ class _Product:
         finishing = self.m * self.n / self.lanes * epilogue.instructions / 2
         self.cycles = batch * (layers * tile.cycles + finishing)
         large_weights = isinstance(self.rhs, Packed) and self.rhs.nbytes > target.l1_bytes
-        self.prefetches_columns = large_weights and self.block > 1
+        # Nibbles take so long to unpack that the next tile's can all be fetched meanwhile.
+        self.prefetches_columns = large_weights and (self.block > 1 or (self.is_grouped and not self.is_small))
         # The core's own prefetching falls behind where a step reads only part of a line, and no other tile reads it.
         is_narrow = arithmetic.packed.itemsize < 4 and not self.is_small
-        self.prefetches_panels = large_weights and is_narrow and self.block == 1
+        self.prefetches_panels = large_weights and is_narrow and not self.prefetches_columns
         large_rows = lhs.is_dense and lhs.nbytes > target.l2_bytes // 2 and not self.is_small
         self.prefetches_rows = large_rows and batch == 1 and not isinstance(self.rhs, Repacked | Widened)
 
@@ -288,7 +304,7 @@ class _Product:
             if rest:  # These steps end with the run, and those before them meet weights of zero.
                 steps(offset + (run.size - a.depth) * run.stride, position + whole, 1, rest)
             if scales and self.is_grouped:
-                if self.prefetches_panels:
+                if self.prefetches_columns and self.block == 1:
                     scales.prefetch(b.index(count), width, _AHEAD_BYTES // 8)
                 # The sums are kept in units of the present group's scale, which needs no second set of them.
                 for index, first in enumerate(firsts):

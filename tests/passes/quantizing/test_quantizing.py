@@ -40,7 +40,7 @@ def test_ranges_taken_at_run_time_follow_the_input(name):
 
 
 @pytest.mark.parametrize(
-    ("weight_type", "bits", "error"), [("bf16", 16, 4e-3), ("f16", 16, 5e-4), ("int8", 8, 0.015), ("int4", 4.5, 0.14)]
+    ("weight_type", "bits", "error"), [("bf16", 16, 4e-3), ("f16", 16, 5e-4), ("int8", 8, 0.015), ("int4", 4.5, 0.1)]
 )
 def test_weights_take_their_bits_and_a_tied_table_is_stored_once(weight_type, bits, error, tmp_path):
     table, hidden = noise(4096, 512) / 20, noise(512, 512) / 20
@@ -56,7 +56,7 @@ def test_weights_take_their_bits_and_a_tied_table_is_stored_once(weight_type, bi
         relative_error(model(ids)[0], tfcompile_py.compile(module, weight_type=weight_type, backend="numpy")(ids)[0])
         < 1e-5
     )
-    assert object_bytes(model, tmp_path) < 1.05 * (table.size + hidden.size) * bits / 8
+    assert object_bytes(model, tmp_path) < 1.05 * (table.size * max(bits, 8) + hidden.size * bits) / 8
 
 
 @pytest.mark.parametrize("options", [{}, {"activation_type": "int8"}], ids=["float32", "integers"])
