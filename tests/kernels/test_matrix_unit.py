@@ -158,3 +158,18 @@ def test_both_operands_may_be_fed_bytes(equation, left, right, cpu):
 
     body = check(network, integers(np.int8, *left), integers(np.uint8, *left), integers(np.int8, *right), cpu=cpu)
     assert [name.split()[0] for name in outline(body)] == ["matmul"] * 2
+
+
+@pytest.mark.parametrize(("threads", "batch"), [(1, 1), (2, 1), (1, 2)])
+def test_floats_at_every_length_whichever_unit_it_chooses(threads, batch):
+    up, down = noise(96, 2000) / 10, noise(2000, 96) / 45
+
+    def network(x):
+        return x + jax.nn.relu(x @ up) @ down
+
+    spec = jax.ShapeDtypeStruct((batch, *jax.export.symbolic_shape("length"), 96), np.float32)
+    model = tfcompile_py.compile(jax.export.export(jax.jit(network))(spec), bounds={"length": 270}, threads=threads)
+    x = noise(batch, 270, 96)
+    expected = x + np.maximum(x.astype(float) @ up, 0) @ down
+    for length in range(270, 0, -1):
+        np.testing.assert_allclose(model(x[:, :length].copy())[0], expected[:, :length], atol=2e-5)

@@ -55,7 +55,6 @@ def multiply(
     # Between layers, the result must hold the sums.
     if coding == Coding(out.dtype) and rhs.dtype == out.dtype and not draft.target.is_microcontroller:
         lhs, rhs, layers = _in_layers(lhs, rhs)
-    prepared = len(draft.preparations)
     on_tiles = matrix_unit.multiply(draft, lhs, rhs, coding, layers, out, epilogue)
     # Splitting floats costs the same for few rows as for many, so a run-time size chooses.
     may_be_few = epilogue.lives and coding.sums != INT32 and out.shape[0] == 1 and out.shape[1] > _FEW_ROWS
@@ -70,8 +69,6 @@ def multiply(
         b = frame.begin.b
         return kernel.output.finisher.is_used(frame, b.index(0), b.index(_FEW_ROWS), count=kernel.m - _FEW_ROWS)
 
-    nothing = Phase(lambda b, frame: None)
-    draft.preparations[prepared:] = [one_or_other(has_many, each, nothing) for each in draft.preparations[prepared:]]
     return one_or_other(has_many, on_tiles, on_vectors)
 
 

@@ -43,10 +43,10 @@ class _Layout:
     most_in_block: int
 
 
-def _lay_out(target: Target, lhs: View, rhs: View, coding: Coding) -> _Layout:
+def _lay_out(target: Target, lhs: View, rhs: View, coding: Coding, has_all_rows: bool = True) -> _Layout:
     steps, matrices = splitting.Depth(lhs).steps, rhs.shape[0] if any(run.stride for run in rhs.axes[0]) else 1
     room = int(target.l2_bytes * _ROOM) // (steps * 2 * TILE * _WORD.itemsize)
-    is_reused = lhs.shape[0] // matrices * lhs.shape[1] >= min(rhs.shape[2], 256)
+    is_reused = has_all_rows and lhs.shape[0] // matrices * lhs.shape[1] >= min(rhs.shape[2], 256)
     if is_reused and matrices * ceil_divide(rhs.shape[2], WIDTH) * splitting.count_pieces(rhs, coding) <= room:
         return _Layout(steps, matrices, 1)
     return _Layout(steps, 0, room // ALL)
@@ -71,7 +71,7 @@ class Product(Squares):
     def __init__(
         self, draft: Draft, lhs: View, rhs: View, coding: Coding, layers: int, out: View, epilogue: Formula
     ) -> None:
-        layout, output = _lay_out(draft.target, lhs, rhs, coding), Output(draft, out, epilogue)
+        layout, output = _lay_out(draft.target, lhs, rhs, coding, not epilogue.lives), Output(draft, out, epilogue)
         cut = Cut(MOST_ROWS, MOST_BYTES, layout.steps, lhs.shape[1])
         super().__init__(draft, cut, lhs.shape[0] // layers, output, layers, F32, layout.most_in_block)
         self.left, self.right = splitting.Rows(lhs, MOST_ROWS), splitting.Panels(draft, lhs, rhs, coding)
@@ -159,7 +159,7 @@ class _Walk:
         next_block = (panel - square.panel + p.panels) * p.block
         next_rows = b.select(ends_block & (next_block >= frame.end), 0, rows + 1)
         next_panel = b.select((panel + 1) * p.block < frame.end, panel + 1, 0)
-        left = self._left(rows)
+        left, haste = self._left(rows), self._haste(square)
         with b.loop(p.turns, start=-1) as turn:  # The one before the first splits what this square still lacks.
             with b.when(is_real := turn >= 0):
                 step, within = divmod(turn, p.turns_in_step)
@@ -173,10 +173,24 @@ class _Walk:
                 spread * p.turns,
             )
             if not p.are_weights_cached:
-                share = b.select(is_real, square.within * p.turns + turn + 1, 0)
+                share = b.select(is_real, b.minimum((square.within * p.turns + turn + 1) * haste, p.block * p.turns), 0)
                 self.columns.reach(b.select(is_real, next_panel, panel + 1), share, p.block * p.turns)
             with b.when(is_real):
                 yield turn
+
+    def _haste(self, square: Square) -> Index:
+        """How many shares of the next panel each square splits, where a run-time size skips some of its block."""
+        p, first = self.product, square.index - square.within
+        if not p.output.epilogue.lives:
+            return 1
+        haste: Index = 1
+        for used in reversed(range(1, p.block)):
+            haste = self.b.select(
+                p.is_used(self.frame, square.matrix, (first + used) * 2, 2),
+                haste,
+                self.b.index(ceil_divide(p.block, used)),
+            )
+        return haste
 
     def _multiply(self, square: Square, left: Pointer, right: Pointer, turn: Expr) -> None:
         p, b = self.product, self.b

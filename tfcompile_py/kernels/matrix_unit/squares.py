@@ -81,7 +81,10 @@ class Squares(ABC):
         self.halves, self.sides = min(self.registers, 2), min(ceil_divide(self.n, LINE), 2)
         self.squares, self.panels = ceil_divide(self.registers, 2), ceil_divide(self.n, WIDTH)
         self.block = even_step(self.squares, most_in_block)
-        if batch == 1 and self.m >= _ROWS_PER_THREAD * draft.threads:
+        if output.epilogue.lives and (draft.threads == 1 or self.squares <= most_in_block):
+            # The rows in use come first, and should need as few blocks as can be.
+            self.block = max(min(self.squares, most_in_block), 1)
+        elif batch == 1 and self.m >= _ROWS_PER_THREAD * draft.threads:
             self.block = ceil_divide(self.squares, round_up(ceil_divide(self.squares, self.block), draft.threads))
         self.blocks = ceil_divide(self.squares, self.block)
         self.parts = batch * self.blocks * self.panels * self.block
