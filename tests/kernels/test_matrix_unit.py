@@ -168,7 +168,8 @@ def test_floats_at_every_length_whichever_unit_it_chooses(threads, batch):
         return x + jax.nn.relu(x @ up) @ down
 
     spec = jax.ShapeDtypeStruct((batch, *jax.export.symbolic_shape("length"), 96), np.float32)
-    model = tfcompile_py.compile(jax.export.export(jax.jit(network))(spec), bounds={"length": 270}, threads=threads)
+    named = {"shapes": {"x": [batch, "length", 96]}, "bounds": {"length": 270}}
+    model = tfcompile_py.compile(jax.export.export(jax.jit(network))(spec), threads=threads, **named)
     x = noise(batch, 270, 96)
     expected = x + np.maximum(x.astype(float) @ up, 0) @ down
     for length in range(270, 0, -1):
