@@ -20,6 +20,7 @@ SUITES = {
     "decoder": "decoder.decoder",
     "linalg": "linalg.linalg",
     "streams": "streams.streams",
+    "neon": "neon.neon",
     **{name: f"suites.{name}" for name in ("avx2", "matmul", "threads", "batches", "cpus", "overhead")},
     "compile": "suites.compile_costs",
     "scaling": "suites.scaling",
@@ -62,6 +63,7 @@ def main(
     decoder   SmolLM2-135M beside llama.cpp, whose programs must be on the PATH; downloads the model
     linalg    factorizations beside TensorFlow's
     streams   chunks against the whole sequence, and a single sample from C
+    neon      llvm-mca's estimates for the inner loops on Arm
     avx2      the twelve models built for x86-64-v3, beside the host build
     matmul    constant-weight matmul beside numpy's OpenBLAS
     threads   two threads against one
