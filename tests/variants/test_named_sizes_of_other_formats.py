@@ -7,11 +7,11 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import tensorflow as tf
-from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from jax import lax
 
 import tfcompile_py
 from tests.support.optimized import conv, noise, pool
+from tests.support.tflite_files import litert
 
 BOUND = 9
 
@@ -142,20 +142,6 @@ def convert(function, *shapes, quantized=False):
         converter.optimizations = [tf.lite.Optimize.DEFAULT]
         converter.representative_dataset = lambda: [[noise(*(size or BOUND for size in spec.shape)) for spec in specs]]
     return converter.convert()
-
-
-def litert(content):
-    def run(*feeds):
-        interpreter = Interpreter(model_content=content, experimental_op_resolver_type=OpResolverType.BUILTIN_REF)
-        for detail, feed in zip(interpreter.get_input_details(), feeds, strict=True):
-            interpreter.resize_tensor_input(detail["index"], feed.shape)
-        interpreter.allocate_tensors()
-        for detail, feed in zip(interpreter.get_input_details(), feeds, strict=True):
-            interpreter.set_tensor(detail["index"], feed)
-        interpreter.invoke()
-        return [interpreter.get_tensor(detail["index"]) for detail in interpreter.get_output_details()]
-
-    return run
 
 
 def encode(x):
