@@ -4,6 +4,7 @@ import hashlib
 import tempfile
 from collections.abc import Callable
 from contextlib import ExitStack, redirect_stdout
+from functools import partial
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -99,10 +100,10 @@ def _kept(model: Model, suffix: str, converter: str, convert: Callable[[Model], 
         DIRECTORY.mkdir(parents=True, exist_ok=True)
         for stale in DIRECTORY.glob(f"{stem}-{'?' * len(digest)}{suffix}"):
             stale.unlink()
-        partial = path.with_suffix(".partial")
+        unfinished = path.with_suffix(".partial")
         with redirect_stdout(None):
-            partial.write_bytes(convert(model))
-        partial.replace(path)
+            unfinished.write_bytes(convert(model))
+        unfinished.replace(path)
     return path
 
 
@@ -150,8 +151,12 @@ def _to_iree(model: Model) -> bytes:
     with tempfile.TemporaryDirectory() as folder:
         tfcompile_py.compile(model.function, dump_dir=folder)
         text = next(Path(folder).rglob("*program.mlir")).read_text(encoding="utf-8")
-    flags = ["--iree-llvmcpu-target-cpu=host", "--iree-opt-level=O3", "--iree-opt-data-tiling"]
-    return compiler.compile_str(text, target_backends=["llvm-cpu"], input_type="stablehlo", extra_args=flags)
+    build = partial(compiler.compile_str, text, target_backends=["llvm-cpu"], input_type="stablehlo")
+    flags = ["--iree-llvmcpu-target-cpu=host", "--iree-opt-level=O3"]
+    try:
+        return build(extra_args=[*flags, "--iree-opt-data-tiling"])
+    except compiler.CompilerToolError:  # Data tiling fails on some convolutions.
+        return build(extra_args=flags)
 
 
 def _layers(model: Model, kind: type) -> list[Any]:
