@@ -71,7 +71,7 @@ def beside_peers(settings: Settings) -> Table:
     note = (
         f"Median µs a call from Python, on {settings.threads} pinned core(s), built for "
         f"{settings.target_cpu or 'the host'}. A core's measured peak is {peak_flops() / 1e9:.0f} GFLOP/s. The share "
-        f"counts the operations of direct convolution, so Winograd can take it past 100%. Peers: {versions}."
+        f"counts the operations of direct convolution, so Winograd and AMX can take it past 100%. Peers: {versions}."
     )
     return Table("Models", note, rows, bars)
 
