@@ -100,44 +100,19 @@ def sink_through_reduce(e: Editor, op: Op) -> Value | None:
     return e.transpose(inner, [sorted(kept).index(axis) for axis in kept])
 
 
+def _is_softmax(e: Editor, value: Value) -> bool:
+    """Its weights may be filled, converted or multiplied by a mask, and its powers filled."""
+    while op := e.producer(value, *RESHAPING, "select", "convert"):
+        value = op.operands[op.name == "select"]
+    masked = e.producer(value, "multiply")
+    divides = filter(None, (e.producer(x, "divide") for x in (masked.operands if masked else [value])))
+    powers = (divide.operands[0] for divide in divides)
+    return any(e.producer(op.operands[1] if (op := e.producer(x, "select")) else x, "exponential") for x in powers)
+
+
 @rewrites("dot_general")
 def softmax_on_the_left(e: Editor, op: Op) -> Value | None:
     """Attention then leaves each query's result in one row, which is how the next product reads it."""
-
-    def is_softmax(value: Value) -> bool:
-        value = next(e.views(value, RESHAPING)).buffer
-        value = filled.operands[1] if (filled := e.producer(value, "select")) else value
-        masked = e.producer(value, "multiply")
-        divides = (e.producer(x, "divide") for x in (masked.operands if masked else [value]))
-        return any(divide and e.producer(divide.operands[0], "exponential") for divide in divides)
-
     lhs, rhs = op.operands
-    is_backwards = is_softmax(rhs) and not (is_softmax(lhs) or e.is_known(lhs))
+    is_backwards = _is_softmax(e, rhs) and not (_is_softmax(e, lhs) or e.is_known(lhs))
     return _turned_around(e, op) if is_float(op) and is_backwards else None
-
-
-def _is_softmax(e: Editor, value: Value) -> bool:
-    while op := e.producer(value, *RESHAPING, "select", "convert"):
-        value = op.operands[op.name == "select"]
-    if not (divide := e.producer(value, "divide")):
-        return False
-    masked = e.producer(divide.operands[0], "select")
-    return bool(e.producer(masked.operands[1] if masked else divide.operands[0], "exponential"))
-
-
-@rewrites("dot_general")
-def attention_weights_first(e: Editor, op: Op) -> Value | None:
-    """JAX's einsum may put the values on the left."""
-    (lhs, rhs), a = op.operands, op.attributes
-    if not _is_softmax(e, rhs) or _is_softmax(e, lhs) or e.is_known(lhs):
-        return None
-    sides = (("lhs", "rhs"), ("rhs", "lhs"))
-    numbers = {
-        f"{new}_{role}_dimensions": a[f"{old}_{role}_dimensions"]
-        for new, old in sides
-        for role in ("batching", "contracting")
-    }
-    batch, rank = len(a["lhs_batching_dimensions"]), len(op.result.shape)
-    middle = len(rhs.shape) - len(a["rhs_contracting_dimensions"])
-    swapped = e.op("dot_general", rhs, lhs, dtype=op.result.dtype, **a | numbers)
-    return e.transpose(swapped, [*range(batch), *range(middle, rank), *range(batch, middle)])
