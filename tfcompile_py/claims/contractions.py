@@ -180,9 +180,7 @@ def _pool(fuser: Fuser, op: Op) -> Contraction | None:
     return Window(planar, (down, across), Coding(dtype, zero), Formula.own(dtype), name, border=border)
 
 
-def claim_column_reduction(
-    fuser: Fuser, op: Op
-) -> tuple[Matmul | Convolution | Window | ColumnReduction, Value] | None:
+def claim_column_reduction(fuser: Fuser, op: Op) -> tuple[Contraction | ColumnReduction, Value] | None:
     """After the products have taken their epilogues, since this takes in what comes before it."""
     if (
         op.name != "reduce"

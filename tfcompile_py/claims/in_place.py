@@ -59,10 +59,7 @@ def overwrite_operands(block: Block, is_loop: bool) -> None:
     def is_spare(view: View, op: Op, task: Task) -> bool:
         origin = origins.get(view.buffer, view.buffer)
         is_ours = (origin in producers and producers[origin].name == "claimed") or following.get(origin) is op.result
-        is_alike = (origin.type.size, origin.dtype) == (
-            op.result.type.size,
-            op.result.dtype,
-        ) and view.size == origin.type.size
+        is_alike = origin.dtype == op.result.dtype and view.size == origin.type.size == op.result.type.size
         buffers = [origins.get(each.buffer, each.buffer) for each in views_in(task) if isinstance(each.buffer, Value)]
         if not (is_ours and is_alike) or origin in results or buffers.count(origin) > 1:
             return False

@@ -90,11 +90,10 @@ class Reader:
         offsets = View.dense((starts + np.arange(run)).astype(np.int32).reshape(-1), [count * run])
 
         def by_row(view: View) -> View:
-            if common_row([view.reshape((rows, length)).group([1])]) < length or not view.reshape(
-                (rows, length)
-            ).stride(1):
+            view = view.reshape((rows, length))
+            if common_row([view.group([1])]) < length or not view.stride(1):
                 raise NotAView
-            return view.reshape((rows, length))
+            return view
 
         spread = self.view(table, by_row).take(1, 0, 1).broadcast((rows, count * run), range(2))
         try:

@@ -77,8 +77,8 @@ class Lowering:
         w.location = operator.location
         place = f"{operator.name} '{operator.location}'"
         try:
-            is_padded = self._padder and len(self._running) == 1
-            stored = lower_padded(self._padder, node, _lower) if self._padder and is_padded else _lower(node)
+            padder = self._padder if len(self._running) == 1 else None
+            stored = lower_padded(padder, node, _lower) if padder else _lower(node)
             if self._watch:
                 self._watch(node, stored)
             return [(tensor, _check_type(item, tensor)) for tensor, item in zip(operator.outputs, stored, strict=True)]

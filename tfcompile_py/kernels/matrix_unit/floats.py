@@ -74,7 +74,7 @@ class Product(Squares):
         layout, output = _lay_out(draft.target, lhs, rhs, coding, not epilogue.lives), Output(draft, out, epilogue)
         cut = Cut(MOST_ROWS, MOST_BYTES, layout.steps, lhs.shape[1])
         super().__init__(draft, cut, lhs.shape[0] // layers, output, layers, F32, layout.most_in_block)
-        self.left, self.right = splitting.Rows(lhs, MOST_ROWS), splitting.Panels(draft, lhs, rhs, coding)
+        self.left, self.right = splitting.Rows(lhs), splitting.Panels(draft, lhs, rhs, coding)
         self.weights = self.right.source if isinstance(self.right.source, Packed) else None
         if coding.scales and not splitting.is_grouped(coding):
             self.scales = Packed(draft, scales_by_group(coding.scales))
@@ -138,8 +138,8 @@ class _Walk:
         (batch, layer), panel = divmod(square.matrix, p.layers), divmod(square.part, p.block)[0]
         with b.when(layer.differs(self.layer.get())):
             self.layer.set(layer)
-            self.rows.restart(0)
-            self.columns.restart(0)
+            self.rows.restart()
+            self.columns.restart()
         rows = batch * p.squares + square.index
         self.rows.skip_to(rows - square.within)
         if p.are_weights_cached:

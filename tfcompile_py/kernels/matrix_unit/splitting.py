@@ -15,7 +15,8 @@ from tfcompile_py.kernels.panels import Columns, InPlace, Opener, Packed, Repack
 from tfcompile_py.kernels.phases import extents
 from tfcompile_py.kernels.plan import Frame
 from tfcompile_py.kernels.sizes import LINE, ceil_divide, even_step
-from tfcompile_py.llvm.builder import Builder, Expr, Index, Pointer
+from tfcompile_py.llvm.builder import Builder, Expr, Pointer
+from tfcompile_py.llvm.matrix_tiles import MOST_ROWS
 from tfcompile_py.llvm.narrow_integers import constant_table
 from tfcompile_py.llvm.short_floats import convert
 
@@ -70,8 +71,8 @@ class Progress:
     def __init__(self, b: Builder, units: int, work: Callable[[Expr, Expr], None]) -> None:
         self._b, self._units, self._work, self._done = b, units, work, b.variable(0)
 
-    def restart(self, item: Index) -> None:
-        self._done.set(self._b.index(item) * self._units)
+    def restart(self) -> None:
+        self._done.set(0)
 
     def skip_to(self, item: Expr) -> None:
         self._done.set(self._b.maximum(self._done.get(), item * self._units))
@@ -88,18 +89,18 @@ class Progress:
 class Rows:
     """The left operand. An item is a square's rows."""
 
-    def __init__(self, lhs: View, rows: int) -> None:
-        self._lhs, self._depth, self._rows = lhs, Depth(lhs), rows
+    def __init__(self, lhs: View) -> None:
+        self._lhs, self._depth = lhs, Depth(lhs)
         self._together = even_step(self._depth.steps, _UNIT_STEPS)
         self._in_row = ceil_divide(self._depth.steps, self._together)
-        self.units = 2 * rows * self._in_row
+        self.units = 2 * MOST_ROWS * self._in_row
 
     def split(
         self, frame: Frame, matrix: Expr, square: Expr, unit: Expr, place: Pointer, is_used: Callable[[Expr], Expr]
     ) -> None:
         b, depth = unit.b, self._depth
         within, group = divmod(unit, self._in_row)
-        row, lanes = square * (2 * self._rows) + within, b.constant(range(LINE), np.int32)
+        row, lanes = square * (2 * MOST_ROWS) + within, b.constant(range(LINE), np.int32)
         with b.when((row < self._lhs.shape[1]) & is_used(row)):
             source, first = address(frame, self._lhs, matrix, row), group * self._together
             first = b.minimum(first, depth.steps - self._together) if depth.steps % self._together else first

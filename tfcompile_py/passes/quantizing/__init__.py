@@ -25,7 +25,7 @@ def is_quantized(program: Program) -> bool:
 
 
 def simplified(program: Program) -> Block:
-    """Two rules serve float kernels only: one makes weights depend on the input, the other would round a sum twice."""
+    """Two rules serve float kernels only: one makes weights depend on the input, the other writes out a broadcast."""
     return simplify(program.body, without=(gate_weights, spread_short_runs_first))
 
 

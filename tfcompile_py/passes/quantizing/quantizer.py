@@ -133,20 +133,23 @@ class Quantizer:
 
     def _narrowed(self, w: Steps, op: Op) -> Value:
         value = _weights(op)
-        kind = "int8" if self._recipe.weight_type == "int4" and self._is_tied(value) else self._recipe.weight_type
+        kind = "int8" if self._recipe.weight_type == "int4" and self._is_tied(op) else self._recipe.weight_type
         coded = decode(self._graph, value)
         if coded and 8 * coded.stored.itemsize <= weights.BITS[kind]:
             return value
         depth = depth_axes(op) if op.name in _CONTRACTIONS else tuple(range(1, len(value.shape)))
         return weights.narrowed(w, evaluated(self._graph, value), depth, kind)
 
-    def _is_tied(self, value: Value) -> bool:
-        """Is it a table of embeddings that also scores the output? Every logit would bear its rounding."""
-        peers = [op for op in self.layers if _weights(op).type.size == value.type.size]
-        if len({op.name in _CONTRACTIONS for op in peers}) < 2:
+    def _is_tied(self, layer: Op) -> bool:
+        """Has it a table of embeddings that also scores the output? Every logit would bear its rounding."""
+        size, multiplies = _weights(layer).type.size, layer.name in _CONTRACTIONS
+        others = [
+            op for op in self.layers if _weights(op).type.size == size and (op.name in _CONTRACTIONS) != multiplies
+        ]
+        if not others:
             return False
-        own, *others = (_fingerprint(evaluated(self._graph, each)) for each in (value, *map(_weights, peers)))
-        return len({op.name in _CONTRACTIONS for op, other in zip(peers, others, strict=True) if other == own}) == 2
+        own, *theirs = (_fingerprint(evaluated(self._graph, _weights(op))) for op in (layer, *others))
+        return own in theirs
 
 
 def _fingerprint(array: np.ndarray) -> int:
